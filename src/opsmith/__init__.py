@@ -1,0 +1,80 @@
+"""Fast, exact and repeatable operators that select, index, scan and mask tensors."""
+
+from opsmith.core.errors import checked
+from opsmith.core.spec import TensorSpec
+from opsmith.ops import copies, creation, elementwise, gathers, ranks, scans, scatters
+from opsmith.runtime.eager import function, get_num_threads, set_num_threads
+
+__version__ = "0.1.0"
+
+masked_fill = function(elementwise.masked_fill)
+select = function(elementwise.select)
+logit = function(elementwise.logit)
+logit_grad = function(elementwise.logit_grad)
+shrink = function(elementwise.shrink)
+
+one_hot = function(creation.one_hot)
+range = function(creation.range)
+
+tile = function(copies.tile)
+reverse = function(copies.reverse)
+slice = function(copies.slice)
+strided_slice = function(copies.strided_slice)
+strided_slice_v2 = function(copies.strided_slice_v2)
+strided_slice_grad = function(copies.strided_slice_grad)
+
+gather = function(gathers.gather)
+gather_nd = function(gathers.gather_nd)
+gather_d = function(gathers.gather_d)
+
+scatter_nd = function(scatters.scatter_nd)
+scatter_nd_add = function(scatters.scatter_nd_add)
+inplace_add = function(scatters.inplace_add)
+inplace_sub = function(scatters.inplace_sub)
+inplace_update = function(scatters.inplace_update)
+unsorted_segment_sum = function(scatters.unsorted_segment_sum)
+unsorted_segment_prod = function(scatters.unsorted_segment_prod)
+unsorted_segment_max = function(scatters.unsorted_segment_max)
+unsorted_segment_min = function(scatters.unsorted_segment_min)
+
+cumsum = function(scans.cumsum)
+cumprod = function(scans.cumprod)
+
+top_k = function(ranks.top_k)
+in_top_k = function(ranks.in_top_k)
+
+__all__ = [
+    "TensorSpec",
+    "checked",
+    "cumprod",
+    "cumsum",
+    "gather",
+    "gather_d",
+    "gather_nd",
+    "get_num_threads",
+    "in_top_k",
+    "inplace_add",
+    "inplace_sub",
+    "inplace_update",
+    "logit",
+    "logit_grad",
+    "masked_fill",
+    "one_hot",
+    "range",
+    "reverse",
+    "scatter_nd",
+    "scatter_nd_add",
+    "select",
+    "set_num_threads",
+    "shrink",
+    "slice",
+    "strided_slice",
+    "strided_slice_grad",
+    "strided_slice_v2",
+    "tile",
+    "top_k",
+    "unsorted_segment_max",
+    "unsorted_segment_min",
+    "unsorted_segment_prod",
+    "unsorted_segment_sum",
+]

@@ -1,0 +1,223 @@
+"""Blocks and pointers that emit LLVM's portable vector code when Python operates on them.
+
+Formulas and the helpers in `vectors` run on these objects at compile time. Arithmetic keeps a
+block's dtype: unlike in Numba, nothing widens unless it meets a wider block.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from llvmlite import ir
+
+from opsmith.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
+
+I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+ADDRESS = I8.as_pointer()
+
+builder: ContextVar[Any] = ContextVar("builder")
+
+
+def llvm_type(dtype: DType, lanes: int = 0) -> Any:
+    floats = {FLOAT32: ir.FloatType(), FLOAT64: ir.DoubleType()}
+    item = I1 if dtype == BOOL else floats.get(dtype) or ir.IntType(8 * dtype.itemsize)
+    return ir.VectorType(item, lanes) if lanes else item
+
+
+def declared(name: str, result: Any, *arguments: Any) -> Any:
+    """Call an LLVM intrinsic or a C function."""
+    emit = builder.get()
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = emit.module.globals.get(name) or ir.Function(emit.module, signature, name)
+    return emit.call(function, arguments)
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A vector; or, with no lanes, a scalar that takes the dtype of any vector it meets."""
+
+    value: Any
+    dtype: DType
+    lanes: int = 0
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+    @property
+    def suffix(self) -> str:
+        """How an intrinsic's name spells this type."""
+        bits = 1 if self.dtype == BOOL else 8 * self.dtype.itemsize
+        return (f"v{self.lanes}" if self.lanes else "") + f"{'f' if self.is_float else 'i'}{bits}"
+
+    def intrinsic(self, name: str, *others: Any) -> Block:
+        result = declared(f"llvm.{name}.{self.suffix}", self.value.type, self.value, *others)
+        return Block(result, self.dtype, self.lanes)
+
+    def to(self, dtype: DType) -> Block:
+        if dtype == self.dtype:
+            return self
+        emit, wanted = builder.get(), llvm_type(dtype, self.lanes)
+        has_sign = self.dtype.kind == "i"
+        if self.is_float and dtype.kind == "f":
+            cast = emit.fpext if dtype.itemsize > self.dtype.itemsize else emit.fptrunc
+        elif self.is_float:
+            cast = emit.fptosi if dtype.kind == "i" else emit.fptoui
+        elif dtype.kind == "f":
+            cast = emit.sitofp if has_sign else emit.uitofp
+        elif dtype.itemsize < self.dtype.itemsize:
+            cast = emit.trunc
+        else:
+            cast = emit.sext if has_sign else emit.zext
+        return Block(cast(self.value, wanted), dtype, self.lanes)
+
+    def view(self, dtype: DType) -> Block:
+        value = builder.get().bitcast(self.value, llvm_type(dtype, self.lanes))
+        return Block(value, dtype, self.lanes)
+
+    def shuffle(self, picks: Sequence[int], other: Block | None = None) -> Block:
+        """Lane i of the result is lane `picks[i]` of this block followed by `other`."""
+        mask = ir.Constant(ir.VectorType(I32, len(picks)), list(picks))
+        second = self if other is None else other
+        value = builder.get().shuffle_vector(self.value, second.value, mask)
+        return Block(value, self.dtype, len(picks))
+
+    def spread(self, lanes: int) -> Block:
+        """A scalar or a single lane, repeated."""
+        if self.lanes == lanes:
+            return self
+        if self.lanes:
+            return self.shuffle([0] * lanes)
+        blank = ir.Constant(llvm_type(self.dtype, 1), None)
+        single = builder.get().insert_element(blank, self.value, I32(0))
+        return Block(single, self.dtype, 1).spread(lanes)
+
+    def lane(self, position: int) -> Block:
+        return Block(builder.get().extract_element(self.value, I32(position)), self.dtype)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a formula cannot branch on a block's values; use where()")
+
+    def __neg__(self) -> Block:
+        emit = builder.get()
+        if self.is_float:
+            return Block(emit.fneg(self.value), self.dtype, self.lanes)
+        return Block(emit.sub(ir.Constant(self.value.type, None), self.value), *self.form)
+
+    def __invert__(self) -> Block:
+        return Block(builder.get().xor(self.value, constant(-1, *self.form).value), *self.form)
+
+    @property
+    def form(self) -> tuple[DType, int]:
+        return self.dtype, self.lanes
+
+
+def constant(values: Any, dtype: DType, lanes: int = 0) -> Block:
+    """A block from one number, or from a number per lane."""
+    convert = float if dtype.kind == "f" else int
+    if isinstance(values, Sequence):
+        lanes, values = len(values), [convert(value) for value in values]
+    else:
+        values = [convert(values)] * lanes if lanes else convert(values)
+    return Block(ir.Constant(llvm_type(dtype, lanes), values), dtype, lanes)
+
+
+def scalar(value: Any) -> Block:
+    """An integer, whether known now or at run time, as an int64 scalar."""
+    return value.to(INT64) if isinstance(value, Block) else constant(value, INT64)
+
+
+def unify(*operands: Any) -> list[Any]:
+    """Bring operands to one dtype and lane count: floats beat integers, wide beats narrow."""
+    blocks = [operand for operand in operands if isinstance(operand, Block)]
+    lanes = max(block.lanes for block in blocks)
+    dtype = max(
+        (block.dtype for block in blocks if block.lanes or not lanes),
+        key=lambda dtype: (dtype.kind == "f", dtype != BOOL, dtype.itemsize),
+    )
+    return [
+        operand.to(dtype).spread(lanes)
+        if isinstance(operand, Block)
+        else constant(operand, dtype, lanes)
+        for operand in operands
+    ]
+
+
+def arithmetic(floats: str, signed: str, unsigned: str) -> Callable[[Any, Any], Block]:
+    def apply(left: Any, right: Any) -> Block:
+        a, b = unify(left, right)
+        name = {"f": floats, "i": signed}.get(a.dtype.kind, unsigned)
+        if not name:
+            raise TypeError(f"this operator does not apply to {a.dtype} blocks")
+        return Block(getattr(builder.get(), name)(a.value, b.value), *a.form)
+
+    return apply
+
+
+def comparison(symbol: str) -> Callable[[Any, Any], Block]:
+    def apply(left: Any, right: Any) -> Block:
+        a, b = unify(left, right)
+        emit = builder.get()
+        floats = emit.fcmp_unordered if symbol == "!=" else emit.fcmp_ordered
+        compare = {"f": floats, "i": emit.icmp_signed}.get(a.dtype.kind, emit.icmp_unsigned)
+        return Block(compare(symbol, a.value, b.value), BOOL, a.lanes)
+
+    return apply
+
+
+ARITHMETIC = {
+    operator.add: arithmetic("fadd", "add", "add"),
+    operator.sub: arithmetic("fsub", "sub", "sub"),
+    operator.mul: arithmetic("fmul", "mul", "mul"),
+    operator.truediv: arithmetic("fdiv", "", ""),
+    operator.floordiv: arithmetic("", "sdiv", "udiv"),  # toward zero, as in Triton
+    operator.mod: arithmetic("", "srem", "urem"),
+    operator.and_: arithmetic("", "and_", "and_"),
+    operator.or_: arithmetic("", "or_", "or_"),
+    operator.xor: arithmetic("", "xor", "xor"),
+    operator.lshift: arithmetic("", "shl", "shl"),
+    operator.rshift: arithmetic("", "ashr", "lshr"),
+}
+COMPARISONS = {
+    operator.lt: comparison("<"),
+    operator.le: comparison("<="),
+    operator.gt: comparison(">"),
+    operator.ge: comparison(">="),
+    operator.eq: comparison("=="),
+    operator.ne: comparison("!="),
+}
+for _operation, _apply in (ARITHMETIC | COMPARISONS).items():
+    setattr(Block, f"__{_operation.__name__.rstrip('_')}__", _apply)
+for _operation, _apply in ARITHMETIC.items():
+    setattr(Block, f"__r{_operation.__name__.rstrip('_')}__", lambda a, b, f=_apply: f(b, a))
+
+
+def where(condition: Any, chosen: Any, other: Any) -> Any:
+    a, b = unify(chosen, other)
+    lanes = max(condition.lanes, a.lanes)
+    value = builder.get().select(*(block.spread(lanes).value for block in (condition, a, b)))
+    return Block(value, a.dtype, lanes)
+
+
+def fma(x: Any, y: Any, z: Any) -> Any:
+    a, b, c = unify(x, y, z)
+    return a.intrinsic("fmuladd", b.value, c.value)
+
+
+@dataclass(frozen=True, eq=False)
+class Pointer:
+    """An address of items of `dtype`. Adding to it counts items."""
+
+    value: Any
+    dtype: DType
+
+    def __add__(self, items: Any) -> Pointer:
+        distance = scalar(items * self.dtype.itemsize)
+        return Pointer(builder.get().gep(self.value, [distance.value]), self.dtype)
+
+    def typed(self, item: Any) -> Any:
+        return builder.get().bitcast(self.value, item.as_pointer())

@@ -1,0 +1,74 @@
+"""Compiles a kernel to object code that runs without Numba.
+
+Every binary exports one C function of three words. A kernel's are its task, its packed arguments
+and the call's slots.
+"""
+
+import inspect
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from opsmith.backends.cpu import tracing
+from opsmith.backends.cpu.blocks import I64, Block, Pointer, builder
+from opsmith.backends.cpu.memory import get_item, load
+from opsmith.backends.cpu.threads import words_at
+from opsmith.backends.kernel import Kernel
+from opsmith.core.dtypes import INT64
+from opsmith.core.view import Constant
+from opsmith.families import launch
+
+
+def unpack(kernel: Kernel, words: Pointer, slots: Pointer) -> dict[str, Any]:
+    """Emit the reading of the arguments that `launcher.pack` lays out."""
+    places: Iterator[int] = itertools.count()
+
+    def word() -> Any:
+        return get_item(words, next(places))
+
+    def argument(parameter: Any) -> Any:
+        if isinstance(parameter, launch.Fixed):
+            return parameter.value
+        if parameter.kind is launch.Pointer:
+            return Pointer(words_at(get_item(slots, word()) + word()).value, parameter.dtype)
+        if parameter.kind is Constant:
+            return load(Pointer((words + next(places)).value, parameter.dtype), 1)
+        if parameter.kind is launch.Table:
+            return words + word()
+        return words_at(get_item(slots, 0)) if parameter.kind is launch.Guard else word()
+
+    return {name: launch.map_leaves(argument, parameter) for name, parameter in kernel.parameters}
+
+
+def build(kernel: Kernel, symbol: str) -> bytes:
+    function = kernel.function("cpu")
+    wrapper = ir.Module()
+    entry = ir.Function(wrapper, ir.FunctionType(I64, [I64] * 3), symbol)
+    emit = ir.IRBuilder(entry.append_basic_block())
+    token = builder.set(emit)
+    try:
+        arguments = [Block(word, INT64) for word in entry.args]
+        if kernel.parameters:
+            task, words, slots = arguments
+            named = unpack(kernel, words_at(words), words_at(slots))
+            arguments = list(inspect.signature(function).bind(task, **named).args)
+        result, definition = tracing.compile_call(function, arguments)
+    finally:
+        builder.reset(token)
+    emit.ret(result)
+
+    module = llvm.parse_assembly(definition)
+    wrapper.triple, wrapper.data_layout = module.triple, module.data_layout
+    module.link_in(llvm.parse_assembly(str(wrapper)))
+    # Numba's names are unique only within the process that compiled them.
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name != symbol:
+            value.linkage = "internal"
+    cpu, features = tracing.host()
+    machine = llvm.Target.from_triple(module.triple).create_target_machine(
+        cpu=cpu, features=features, opt=3, reloc="pic", codemodel="small", jit=True
+    )
+    return bytes(machine.emit_object(module))

@@ -1,0 +1,1 @@
+"""The CPU kernels. Each does one task of a launch; none allocates or raises."""

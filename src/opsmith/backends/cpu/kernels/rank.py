@@ -1,0 +1,186 @@
+"""Selection of each row's best items, and counting of the items above a target."""
+
+from typing import Any
+
+from opsmith.backends.cpu.blocks import constant
+from opsmith.backends.cpu.memory import first, load, stack, store
+from opsmith.backends.cpu.tracing import helper, traced
+from opsmith.backends.cpu.vectors import (
+    apply,
+    cast,
+    count_true,
+    highest,
+    iota,
+    lowest,
+    running,
+    store_marked,
+    where,
+    zeros,
+)
+from opsmith.core.dtypes import INT64, limits
+from opsmith.families.combiners import add
+from opsmith.families.rank import LANES
+
+
+@traced
+def worst(like: Any) -> Any:
+    return constant(limits(like.dtype)[0], like.dtype, LANES)
+
+
+@traced
+def larger(a: Any, b: Any) -> Any:
+    return where(a > b, a, b)
+
+
+@traced
+def running_count(mask: Any) -> Any:
+    return running(add, mask.to(INT64), constant(0, INT64))
+
+
+@traced
+def read_keys(row: Any, step: Any, i: Any, n: Any, key: Any, constants: Any) -> Any:
+    """The keys of a vector of items. Those past the end of the row are undefined."""
+    return apply(key, cast(load(row + i * step, LANES, n - i, step), constants[0]), *constants)
+
+
+@helper
+def count_from(keys: Any, count: int, threshold: int) -> int:
+    """How many keys are at least `threshold`, which exceeds the padding after them."""
+    found = 0
+    for i in range(0, count, LANES):
+        found += count_true(load(keys + i, LANES) >= threshold)
+    return found
+
+
+@helper
+def threshold_for(keys: Any, count: int, k: int, slack: int) -> int:
+    """A key that at least `k` keys reach: the k-th best, or one that `k + slack` reach at most."""
+    top = worst(keys)
+    bottom = ~top
+    store(keys + count, top)
+    for i in range(0, count, LANES):
+        block = load(keys + i, LANES)
+        top = larger(top, block)
+        bottom = where(first(count - i, LANES) & (block < bottom), block, bottom)
+    low: int = lowest(bottom)
+    high = highest(top)
+    while low < high:
+        middle = (low | high) - ((low ^ high) >> 1)  # rounds up, and cannot overflow
+        found = count_from(keys, count, middle)
+        if found < k:
+            high = middle - 1
+        else:
+            low = middle
+            if found <= k + slack:
+                break
+    return low
+
+
+@helper
+def keep_best(keys: Any, positions: Any, count: int, k: int) -> int:
+    """Keep the best `k` candidates in their order, and give a key that they all reach."""
+    threshold = threshold_for(keys, count, k, 0)
+    ties = k
+    for i in range(0, count, LANES):
+        ties -= count_true(load(keys + i, LANES) > threshold)
+    kept = 0
+    for i in range(0, count, LANES):
+        block, places = load(keys + i, LANES), load(positions + i, LANES)
+        tied = (block == threshold) & first(count - i, LANES)
+        keep = (block > threshold) | (tied & (running_count(tied) <= ties))
+        store_marked(keys + kept, block, keep)
+        store_marked(positions + kept, places, keep)
+        kept += count_true(keep)
+        ties -= count_true(tied)
+    return threshold
+
+
+def select(
+    task: int, values: Any, indices: Any, x: Any, inner: int, n: int, k: int, parts: int,
+    block: int, capacity: int, keys: Any, positions: Any, key_constants: Any, total: int,
+    chunk: int, KEY: Any, SORTED: bool,
+) -> None:  # fmt: skip
+    """Bound the k-th best by the maxima of blocks, then collect from the blocks that reach it."""
+    data, outer_stride, step, inner_stride = x
+    candidates, places = keys[0] + task * keys[1], positions[0] + task * positions[1]
+    maxima, nothing = candidates + positions[1], worst(candidates)
+    ranks = stack(places, LANES)
+    for piece in range(task * chunk, min(total, (task + 1) * chunk)):
+        number, part = (piece, 0) if parts == 1 else divmod(piece, parts)
+        plane, column = divmod(number, inner)
+        start = part * (n // parts)
+        length = n - start if part == parts - 1 else n // parts
+        row = data + (plane * outer_stride + column * inner_stride + start * step)
+
+        threshold, stretch = lowest(nothing), 2 * LANES
+        if block:
+            count, stretch = 0, block
+            for low in range(0, length, block):
+                top, high = nothing, min(length, low + block)
+                for i in range(low, high - LANES + 1, LANES):
+                    top = larger(top, read_keys(row, step, i, i + LANES, KEY, key_constants))
+                if high % LANES:
+                    tail = read_keys(row, step, high - high % LANES, high, KEY, key_constants)
+                    top = where(first(high % LANES, LANES), larger(top, tail), top)
+                store(maxima + count, top)
+                count += LANES
+            threshold = threshold_for(maxima, count, k, k // 8)
+
+        count, tops = 0, maxima
+        for low in range(0, length, stretch):
+            if not block or count_true(load(tops, LANES) >= threshold):
+                for i in range(low, min(length, low + stretch), LANES):
+                    found = read_keys(row, step, i, length, KEY, key_constants)
+                    keep = (found >= threshold) & first(length - i, LANES)
+                    store_marked(candidates + count, found, keep)
+                    store_marked(places + count, cast(iota(LANES), places) + i, keep)
+                    count += count_true(keep)
+                if count > capacity:
+                    # A later item must beat the k that are kept, as it would lose a tie.
+                    threshold, count = keep_best(candidates, places, count, k), k
+                    if threshold == highest(~nothing):
+                        break
+                    threshold += 1
+            tops += LANES
+        if count > (k + k // 2 + LANES if SORTED else k):
+            keep_best(candidates, places, count, k)
+            count = k
+
+        first_slot = (plane * parts + part) * k * inner + column
+        for i in range(0, count, LANES):
+            rank = cast(iota(LANES), places) + i
+            if SORTED:
+                mine, own = load(candidates + i, LANES), rank
+                rank = zeros(places, LANES)
+                for j in range(count):
+                    other = load(candidates + j, 1)
+                    rank = where((other > mine) | ((other == mine) & (own > j)), rank + 1, rank)
+            keep = (rank < k) & first(count - i, LANES)
+            store_marked(ranks, rank, keep)
+            store_marked(places + i, load(places + i, LANES), keep)
+            for j in range(count_true(keep)):
+                slot = first_slot + ranks[j] * inner
+                values[slot] = row[places[i + j] * step]
+                indices[slot] = start + places[i + j]
+
+
+def count_above(
+    task: int, out: Any, scores: Any, targets: Any, finite: Any, rows: int, n: int, k: int,
+    key_constants: Any, chunk: int, KEY: Any,
+) -> None:  # fmt: skip
+    data, row_stride, step = scores
+    for number in range(task * chunk, min(rows, (task + 1) * chunk)):
+        row, target, above = data + number * row_stride, targets[0][number * targets[1]], k
+        if 0 <= target < n:
+            own = highest(read_keys(row + target * step, 0, 0, 1, KEY, key_constants))
+            if lowest(finite[0]) <= own <= highest(finite[1]):
+                above, i = 0, 0
+                while i + LANES <= n and above < k:
+                    above += count_true(
+                        read_keys(row, step, i, i + LANES, KEY, key_constants) > own
+                    )
+                    i += LANES
+                if i < n:
+                    tail = read_keys(row, step, i, n, KEY, key_constants)
+                    above += count_true((tail > own) & first(n - i, LANES))
+        out[number] = above < k

@@ -1,0 +1,132 @@
+"""Runs a program of launches, alone or with a pool of workers.
+
+The caller claims tasks along with the workers and never waits for one to wake, so a sleeping,
+missing or forked-away worker costs only time. A caller that finds the pool busy works alone.
+"""
+
+from typing import Any
+
+from opsmith.backends.cpu import layout as at
+from opsmith.backends.cpu.layout import FAULT_WORDS, MAX_SLOTS
+from opsmith.backends.cpu.memory import stack
+from opsmith.backends.cpu.threads import (
+    address_of,
+    atomic_add,
+    atomic_load,
+    atomic_replace,
+    atomic_store,
+    call,
+    pause,
+    wait_for,
+    words_at,
+)
+from opsmith.backends.cpu.tracing import helper
+
+# A worker looks for the next launch for about 100 microseconds before it sleeps.
+IDLE_SPINS = 4000
+# An object's header ends with its type; an ndarray's data pointer comes next.
+HEADER_WORDS = object.__basicsize__ // 8
+
+
+@helper
+def claim_tasks(pool: Any) -> None:
+    unclaimed = atomic_load(pool + at.UNCLAIMED)
+    while unclaimed > 0:
+        # The job is read after the claim, which is what keeps it from being replaced.
+        if atomic_replace(pool + at.UNCLAIMED, unclaimed, unclaimed - 1):
+            step = words_at(pool[at.JOB_STEP])
+            task = step[at.TASKS] - unclaimed
+            call(step[at.ENTRY], task, step + at.ARGUMENTS, pool[at.JOB_SLOTS])
+            atomic_add(pool + at.UNFINISHED, -1)
+        unclaimed = atomic_load(pool + at.UNCLAIMED)
+
+
+def work(seat_address: int, _second: int, _third: int) -> int:
+    """The life of a worker thread, which never holds the GIL."""
+    seat = words_at(seat_address)
+    pool = words_at(seat[at.SEAT_POOL])
+    idle = 0
+    while atomic_load(pool + at.THREADS) > 0:
+        wanted = seat[at.SEAT_NUMBER] < pool[at.THREADS] - 1
+        if wanted and atomic_load(pool + at.UNCLAIMED) > 0:
+            claim_tasks(pool)
+            idle = 0
+        elif wanted and idle < IDLE_SPINS:
+            pause()
+            idle += 1
+        else:
+            atomic_store(seat + at.SEAT_ASLEEP, 1)
+            call("PyThread_acquire_lock", seat[at.SEAT_LOCK], 1)
+            idle = 0
+    return 0
+
+
+@helper
+def start_workers(pool: Any, worker: int) -> None:
+    while pool[at.STARTED] < pool[at.THREADS] - 1:
+        seat = pool + (at.SEATS + at.SEAT_WORDS * pool[at.STARTED])
+        seat[at.SEAT_POOL] = address_of(pool)
+        seat[at.SEAT_NUMBER] = pool[at.STARTED]
+        seat[at.SEAT_LOCK] = call("PyThread_allocate_lock")
+        call("PyThread_acquire_lock", seat[at.SEAT_LOCK], 1)
+        call("PyThread_start_new_thread", worker, seat)
+        pool[at.STARTED] += 1
+
+
+@helper
+def run_together(pool: Any, step: Any, slots: Any) -> None:
+    pool[at.JOB_STEP] = address_of(step)
+    pool[at.JOB_SLOTS] = address_of(slots)
+    atomic_store(pool + at.UNFINISHED, step[at.TASKS])
+    atomic_store(pool + at.UNCLAIMED, step[at.TASKS])
+    for number in range(min(step[at.TASKS], pool[at.THREADS]) - 1):
+        seat = pool + (at.SEATS + at.SEAT_WORDS * number)
+        if seat[at.SEAT_ASLEEP] and atomic_replace(seat + at.SEAT_ASLEEP, 1, 0):
+            call("PyThread_release_lock", seat[at.SEAT_LOCK])
+    claim_tasks(pool)
+    wait_for(pool + at.UNFINISHED, 0)
+
+
+def run(program_object: int, objects_address: int, count: int) -> Any:
+    """A Python function of ndarrays or addresses; it returns None or a fault record as bytes."""
+    program = words_at(call("PyBytes_AsString", program_object))
+    pool = words_at(program[at.POOL])
+    fault, slots = stack(program, FAULT_WORDS), stack(program, MAX_SLOTS)
+    fault[0] = 0
+    slots[0] = address_of(fault)
+    for i in range(count):
+        item = words_at(words_at(objects_address)[i])
+        if item[HEADER_WORDS - 1] == program[at.INTEGER_TYPE]:
+            slots[i + 1] = call("PyLong_AsVoidPtr", item)
+        else:
+            slots[i + 1] = item[HEADER_WORDS]
+
+    thread_state = 0
+    if program[at.WORKER]:
+        start_workers(pool, program[at.WORKER])
+    if program[at.IS_LONG]:
+        thread_state = call("PyEval_SaveThread")
+    step = program + at.FIRST_STEP
+    for number in range(program[at.STEP_COUNT]):
+        shared = (
+            step[at.TASKS] > 1 and pool[at.THREADS] > 1 and atomic_replace(pool + at.BUSY, 0, 1)
+        )
+        if shared:
+            run_together(pool, step, slots)
+            atomic_store(pool + at.BUSY, 0)
+        # Tasks race to report a fault, so a step that found one runs again, in order.
+        if fault[0] or not shared:
+            fault[0] = 0
+            for task in range(step[at.TASKS]):
+                if not fault[0]:
+                    call(step[at.ENTRY], task, step + at.ARGUMENTS, slots)
+        if fault[0]:
+            fault[3] = number
+            break
+        step = step + step[at.LENGTH]
+    if thread_state:
+        call("PyEval_RestoreThread", thread_state)
+    if fault[0]:
+        return call("PyBytes_FromStringAndSize", fault, 8 * FAULT_WORDS)
+    fault[1] = 0
+    return call("Py_BuildValue", fault + 1)  # the empty format builds None

@@ -1,0 +1,40 @@
+"""Visits a stretch of a strided iteration space, one run along its innermost axis at a time."""
+
+from typing import Any
+
+from opsmith.backends.cpu.memory import get_item
+from opsmith.backends.cpu.tracing import helper, traced
+
+
+@traced
+def moved(cursors: Any, strides: Any, distance: Any) -> Any:
+    """Each cursor, a pointer or a position, `distance` steps further on. Constants stay."""
+    each = (
+        strides
+        if isinstance(strides, tuple)
+        else [get_item(strides, i) for i in range(len(cursors))]
+    )
+    return tuple(
+        cursor if getattr(cursor, "lanes", 0) else cursor + stride * distance
+        for cursor, stride in zip(cursors, each, strict=True)
+    )
+
+
+@helper
+def seek(origin: Any, axes: Any, flat: int) -> Any:
+    """The cursors at item `flat`, its column, and how many rows its plane has left."""
+    column, rest = flat % axes[0], flat // axes[0]
+    cursors = moved(origin, axes + 1, column)
+    axis = axes + (len(origin) + 1)
+    rows_left = axis[0] - rest % axis[0]
+    while rest:
+        cursors = moved(cursors, axis + 1, rest % axis[0])
+        rest //= axis[0]
+        axis += len(origin) + 1
+    return cursors, column, rows_left
+
+
+@traced
+def next_row(cursors: Any, axes: Any, column: Any) -> Any:
+    """The cursors at the start of the row after the one in which they stand at `column`."""
+    return moved(moved(cursors, axes + 1, -column), axes + (len(cursors) + 2), 1)

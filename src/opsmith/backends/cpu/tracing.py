@@ -1,0 +1,193 @@
+"""Lets Numba kernels use blocks and pointers, and call the Python functions that emit code.
+
+Numba supplies a kernel's control flow and integer arithmetic. A `traced` function is not
+compiled by Numba: it runs at compile time and emits its instructions in place, which costs far
+less compile time than one more Numba function. All use of Numba's internals is in this module.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numba
+from llvmlite import ir
+from numba.core import types
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, models, register_model
+
+from opsmith.backends.cpu import blocks
+from opsmith.backends.cpu.blocks import ADDRESS, Block, Pointer, builder, llvm_type
+from opsmith.core.dtypes import BOOL, INT64, DType, as_dtype
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class BlockType(types.Type):
+    def __init__(self, dtype: DType, lanes: int) -> None:
+        self.item, self.lanes = dtype, lanes
+        super().__init__(f"Block[{dtype.name}x{lanes}]")
+
+
+class PointerType(types.Type):
+    def __init__(self, dtype: DType) -> None:
+        self.item = dtype
+        super().__init__(f"Pointer[{dtype.name}]")
+
+
+class StaticType(types.Type):
+    """Carries a Python object to the traced functions; it has no run-time value."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        super().__init__(f"Static[{value!r}]")
+
+
+def register(numba_type: type, representation: Callable[[Any], Any]) -> None:
+    register_model(numba_type)(
+        lambda manager, kind: models.PrimitiveModel(manager, kind, representation(kind))
+    )
+
+
+register(BlockType, lambda kind: llvm_type(kind.item, kind.lanes))
+register(PointerType, lambda kind: ADDRESS)
+register(StaticType, lambda kind: ADDRESS)
+
+
+def type_of(value: Any) -> Any:
+    """The Numba type that carries a traced value."""
+    if isinstance(value, Pointer):
+        return PointerType(value.dtype)
+    if isinstance(value, Block) and value.lanes:
+        return BlockType(value.dtype, value.lanes)
+    if isinstance(value, Block):
+        return types.boolean if value.dtype == BOOL else types.int64
+    if isinstance(value, tuple):
+        return types.Tuple([type_of(member) for member in value])
+    if isinstance(value, int):
+        return types.literal(value)
+    return types.none if value is None else StaticType(value)
+
+
+def to_native(context: Any, value: Any) -> Any:
+    if isinstance(value, Block) and not value.lanes and value.dtype != BOOL:
+        return value.to(INT64).value
+    if isinstance(value, Block | Pointer):
+        return value.value
+    if isinstance(value, tuple):
+        members = [to_native(context, member) for member in value]
+        return context.make_tuple(builder.get(), type_of(value), members)
+    return ir.Constant(
+        context.get_value_type(type_of(value)), value if isinstance(value, int) else None
+    )
+
+
+def from_native(kind: Any, value: Any) -> Any:
+    if isinstance(kind, BlockType):
+        return Block(value, kind.item, kind.lanes)
+    if isinstance(kind, PointerType):
+        return Pointer(value, kind.item)
+    if isinstance(kind, StaticType):
+        return kind.value
+    if isinstance(kind, types.Literal):
+        return kind.literal_value
+    if isinstance(kind, types.BaseTuple):
+        members = (builder.get().extract_value(value, i) for i in range(len(kind)))
+        return tuple(map(from_native, kind, members))
+    return None if kind == types.none else Block(value, as_dtype(kind.name))
+
+
+def mentions_ours(kinds: Sequence[Any]) -> bool:
+    return any(isinstance(kind, BlockType | PointerType) for kind in kinds)
+
+
+def expose(name: Any, function: Callable[..., Any], overloads: bool = False) -> None:
+    """Make a call of `name` in a kernel emit whatever `function` does."""
+
+    @functools.cache
+    def result_type(context: Any, kinds: tuple[Any, ...]) -> Any:
+        # The only way to learn the result's type is to emit the code once, into a scratch module.
+        scratch = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "scratch")
+        token = builder.set(ir.IRBuilder(scratch.append_basic_block()))
+        try:
+            blanks = (ir.Constant(context.get_value_type(kind), None) for kind in kinds)
+            return type_of(function(*map(from_native, kinds, blanks)))
+        finally:
+            builder.reset(token)
+
+    class Template(AbstractTemplate):
+        prefer_literal = True
+
+        def generic(self, kinds: tuple[Any, ...], keywords: Any) -> Any:
+            if overloads and not mentions_ours(kinds):
+                return None
+            context = numba.core.registry.cpu_target.target_context
+            return result_type(context, tuple(kinds))(*kinds)
+
+    def emit(context: Any, llvm: Any, signature: Any, values: Sequence[Any]) -> Any:
+        token = builder.set(llvm)
+        try:
+            return to_native(context, function(*map(from_native, signature.args, values)))
+        finally:
+            builder.reset(token)
+
+    Template.key = name
+    infer_global(name, types.Function(Template))
+    if not overloads:
+        lower_builtin(name, types.VarArg(types.Any))(emit)
+        return
+    for ours in (BlockType, PointerType):
+        lower_builtin(name, ours, types.VarArg(types.Any))(emit)
+    for number in (types.Integer, types.IntegerLiteral):
+        lower_builtin(name, number, BlockType)(emit)
+
+
+def traced(function: F) -> F:
+    """Let kernels call `function`, which gets blocks, pointers and compile-time values."""
+    expose(function, function)
+    return function
+
+
+for _operation in (*blocks.ARITHMETIC, *blocks.COMPARISONS, operator.invert):
+    expose(_operation, _operation, overloads=True)
+expose(operator.iadd, operator.add, overloads=True)
+
+OPTIONS = {
+    "_nrt": False,
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+
+
+def helper(function: F) -> F:
+    """A part of a kernel that needs control flow of its own."""
+    compiled: F = numba.njit(forceinline=True, **OPTIONS)(function)
+    return compiled
+
+
+def compile_call(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Any, str]:
+    """Compile `function` with Numba and emit a call of it.
+
+    Returns its result (an int64, 0 if it returns nothing) and the LLVM IR that defines it.
+    """
+    kinds = tuple(type_of(argument) for argument in arguments)
+    dispatcher = numba.njit(**OPTIONS)(function)
+    dispatcher.compile(kinds)
+    (compiled,) = dispatcher.overloads.values()
+    context, emit = compiled.target_context, builder.get()
+    callee = context.declare_function(emit.module, compiled.fndesc)
+    returned = compiled.signature.return_type
+    values = [to_native(context, argument) for argument in arguments]
+    _, result = context.call_conv.call_function(emit, callee, returned, kinds, values)
+    return blocks.I64(0) if returned == types.none else result, compiled.library.get_llvm_str()
+
+
+def host() -> tuple[str, str]:
+    """The name and features of the CPU that Numba compiles for; its settings can change them."""
+    _, name, features = numba.core.registry.cpu_target.target_context.codegen().magic_tuple()
+    return name, features
+
+
+def has_feature(name: str) -> bool:
+    return f"+{name}" in host()[1].split(",")

@@ -1,0 +1,127 @@
+"""Operations across the lanes of a block, and formulas applied to blocks."""
+
+import functools
+import math
+from typing import Any
+
+from llvmlite import ir
+
+from opsmith.backends.cpu import blocks
+from opsmith.backends.cpu.blocks import Block, builder, constant, declared, fma
+from opsmith.backends.cpu.memory import store
+from opsmith.backends.cpu.tracing import has_feature, traced
+from opsmith.core import lang
+from opsmith.core.dtypes import FLOAT64, INT32, INT64, limits, signed, to_bits
+
+where = traced(blocks.where)
+
+
+def log(x: Any) -> Any:
+    """The natural logarithm. LLVM's own would call the C library lane by lane."""
+    digits, bias = (52, 1023) if x.dtype == FLOAT64 else (23, 127)
+    subnormal = x < 2.0 ** (1 - bias)
+    bits = where(subnormal, x * 2.0**digits, x).view(signed(x.dtype.itemsize))
+    # Split x into 2**exponent times a mantissa between the square roots of 1/2 and 2.
+    exponent = (bits - to_bits(math.sqrt(0.5), x.dtype)) >> digits
+    mantissa = (bits - (exponent << digits)).view(x.dtype)
+    exponent = where(subnormal, exponent - digits, exponent).to(x.dtype)
+    result = fma(exponent, math.log(2), apply(lang.twice_atanh, (mantissa - 1) / (mantissa + 1)))
+    special = where(x == 0, -math.inf, where(x < 0, math.nan, x))
+    return where((x > 0) & (x < math.inf), result, special)
+
+
+PRIMITIVES = {"where": where, "fma": fma, "log": log, "is_double": lambda x: x.dtype == FLOAT64}
+
+
+@functools.cache
+def bound(formula: lang.Formula) -> Any:
+    return lang.bind(formula, PRIMITIVES)
+
+
+@traced
+def apply(formula: lang.Formula, *operands: Any) -> Any:
+    return bound(formula)(*operands)
+
+
+@traced
+def spread(block: Any, lanes: int) -> Any:
+    return block.spread(lanes)
+
+
+@traced
+def cast(block: Any, like: Any) -> Any:
+    return block.to(like.dtype)
+
+
+@traced
+def iota(lanes: int) -> Any:
+    return constant(range(lanes), INT32)
+
+
+@traced
+def last(block: Any) -> Any:
+    """The last lane, in every lane."""
+    return block.shuffle([block.lanes - 1] * block.lanes)
+
+
+@traced
+def shifted(block: Any, filler: Any, distance: int = 1) -> Any:
+    """Each lane moved up by `distance`, with the top lanes of `filler` below them."""
+    start = block.lanes - distance
+    return filler.spread(block.lanes).shuffle(range(start, start + block.lanes), block)
+
+
+@traced
+def running(combine: lang.Formula, block: Any, neutral: Any) -> Any:
+    """The inclusive scan of the lanes."""
+    for level in range((block.lanes - 1).bit_length()):
+        block = apply(combine, shifted(block, neutral, 1 << level), block)
+    return block
+
+
+@traced
+def count_true(mask: Any) -> Any:
+    emit = builder.get()
+    bits = emit.bitcast(mask.value, ir.IntType(mask.lanes))
+    return Block(emit.zext(emit.ctpop(bits), blocks.I64), INT64)
+
+
+def across(name: str, block: Any) -> Block:
+    function = f"llvm.vector.reduce.{name}.{block.suffix}"
+    return Block(declared(function, block.value.type.element, block.value), block.dtype)
+
+
+@traced
+def highest(block: Any) -> Any:
+    return across("smax", block)
+
+
+@traced
+def lowest(block: Any) -> Any:
+    return across("smin", block)
+
+
+@traced
+def store_marked(pointer: Any, block: Any, mask: Any) -> None:
+    """Store the lanes that `mask` marks, side by side. A whole block's room may be overwritten."""
+    # LLVM compresses correctly and quickly only what one AVX-512 instruction can.
+    width = 64 // block.dtype.itemsize if has_feature("avx512f") else 1
+    for start in range(0, block.lanes, width):
+        lanes = range(start, min(start + width, block.lanes))
+        part, marks = block.shuffle(lanes), mask.shuffle(lanes)
+        if width > 1:
+            part = part.intrinsic("experimental.vector.compress", marks.value, part.value)
+        store(pointer, part)
+        pointer += count_true(marks)
+
+
+@traced
+def marked_bits(block: Any, mask: Any) -> Any:
+    """The bit pattern of one of the lanes that `mask` marks."""
+    bits = block.view(signed(block.dtype.itemsize))
+    return highest(where(mask, bits, limits(bits.dtype)[0]))
+
+
+@traced
+def zeros(like: Any, lanes: int) -> Any:
+    return constant(0, like.dtype, lanes)

@@ -1,0 +1,62 @@
+"""The part of a launch that decides which binary it needs."""
+
+import importlib
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from opsmith.core.dtypes import DType
+from opsmith.core.view import Constant
+from opsmith.families.launch import Fixed, Guard, Launch, Pointer, Table, map_leaves
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """The type of one run-time argument."""
+
+    kind: type  # Pointer, Constant, Table, Guard or int
+    dtype: DType | None = None
+    aligned: bool = False
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A kernel function with the types and constants that it is compiled for."""
+
+    name: str
+    parameters: tuple[tuple[str, Any], ...]  # by name: Parameter, Fixed, or tuples of them
+    warps: int = 0
+
+    @staticmethod
+    def of(launch: Launch, is_gpu: bool) -> "Kernel":
+        def parameter(value: Any) -> Any:
+            if isinstance(value, Pointer):
+                return Parameter(Pointer, value.dtype, is_gpu and value.aligned)
+            if isinstance(value, Constant):
+                return Parameter(Constant, value.dtype)
+            if isinstance(value, Table | Guard):
+                return Parameter(type(value))
+            if isinstance(value, Fixed):
+                return value
+            return Parameter(int, launch.integer if is_gpu else None)
+
+        parameters = ((name, map_leaves(parameter, v)) for name, v in launch.arguments.items())
+        return Kernel(launch.kernel, tuple(parameters), launch.warps if is_gpu else 0)
+
+    def function(self, backend: str) -> Any:
+        module, name = self.name.split(".")
+        return getattr(
+            importlib.import_module(f"opsmith.backends.{backend}.kernels.{module}"), name
+        )
+
+    def signature(self) -> str:
+        """A text that is the same in every process, and differs between binaries."""
+
+        def stable(value: Any) -> Any:
+            if isinstance(value, Fixed):
+                return map_leaves(stable, value.value)
+            if isinstance(value, FunctionType):
+                return f"{value.__module__}.{value.__qualname__}"
+            return value
+
+        return repr((self.name, self.warps, map_leaves(stable, self.parameters)))

@@ -1,0 +1,58 @@
+"""The compile cache on disk. It is disposable: a missing or damaged entry is compiled again."""
+
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def directory() -> Path:
+    if chosen := os.environ.get("OPSMITH_CACHE_DIR"):
+        return Path(chosen)
+    default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or default), "opsmith")
+
+
+@functools.cache
+def toolchain(backend: str, *version_files: str) -> str:
+    """A digest of all that shapes a backend's binaries: our source and the compilers' versions.
+
+    Versions are read from files ("package/file.py"), since importing a compiler is slow.
+    """
+    root = Path(__file__).parents[1]
+    folders = ("core", "families", "ops", "backends", f"backends/{backend}/**")
+    files = sorted(file for folder in folders for file in root.glob(f"{folder}/*.py"))
+    for version_file in version_files:
+        package, name = version_file.split("/")
+        spec = importlib.util.find_spec(package)
+        if spec is None or spec.origin is None:
+            raise ModuleNotFoundError(f"No module named {package!r}", name=package)
+        files.append(Path(spec.origin).with_name(name))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def name_for(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:40]
+
+
+def fetch(name: str, build: Callable[[], bytes]) -> bytes:
+    """The binary stored under `name`, built and stored first if need be."""
+    path = directory() / name
+    with contextlib.suppress(OSError):
+        entry = path.read_bytes()
+        if hashlib.sha256(entry[DIGEST_BYTES:]).digest() == entry[:DIGEST_BYTES]:
+            return entry[DIGEST_BYTES:]
+    binary = build()
+    # A cache that cannot be written only costs the next process a compile.
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.urandom(8).hex()}")
+        draft.write_bytes(hashlib.sha256(binary).digest() + binary)
+        draft.replace(path)
+    return binary

@@ -1,0 +1,1 @@
+"""What every layer shares: dtypes, tensor descriptions, the formula language, errors."""

@@ -1,0 +1,6 @@
+"""The five problems that every operator becomes, and how each is tiled into kernel launches.
+
+`map`, `gather`, `scatter`, `scan` and `rank` are the families. `launch` is what they produce;
+`coordinates`, `combiners` and `sort` are parts that several share. Nothing here needs a device
+or a compiler.
+"""

@@ -1,0 +1,65 @@
+"""The associative operations of scans and scatters."""
+
+import math
+from dataclasses import dataclass
+
+from opsmith.core.dtypes import FLOAT64, FLOATS, DType, Number, computed_in, limits, signed
+from opsmith.core.lang import Block, Formula, where
+from opsmith.core.view import Constant, View
+from opsmith.families.launch import Target
+
+
+def add(a: Block, b: Block) -> Block:
+    return a + b
+
+
+def subtract(a: Block, b: Block) -> Block:
+    return a - b
+
+
+def multiply(a: Block, b: Block) -> Block:
+    return a * b
+
+
+def maximum(a: Block, b: Block) -> Block:
+    return where((a >= b) | (a != a), a, b)
+
+
+def minimum(a: Block, b: Block) -> Block:
+    return where((a <= b) | (a != a), a, b)
+
+
+@dataclass(frozen=True)
+class Combiner:
+    formula: Formula
+    neutral: float  # as a float; integers take the nearest value they have
+
+    @property
+    def rounds(self) -> bool:
+        """Whether it computes new values, as opposed to choosing one of its operands."""
+        return math.isfinite(self.neutral)
+
+    def empty(self, dtype: DType) -> Number:
+        """The result for no items at all: 0, 1, or the lowest or highest finite value."""
+        return int(self.neutral) if self.rounds else limits(dtype)[self.neutral > 0]
+
+    def identity(self, dtype: DType) -> Constant:
+        return Constant.of(self.neutral if dtype in FLOATS else self.empty(dtype), dtype)
+
+    def operand(self, view: View) -> View:
+        """Wrapping arithmetic is the same with and without a sign, so one kernel serves both."""
+        if self.rounds and view.dtype not in FLOATS:
+            return view.reinterpret(signed(view.dtype.itemsize))
+        return view
+
+    def accumulator(self, dtype: DType, target: Target) -> DType:
+        """A CPU adds long runs one by one, which needs float64; a GPU adds in trees."""
+        if dtype in FLOATS and self.rounds and not target.is_gpu:
+            return FLOAT64
+        return computed_in(dtype)
+
+
+SUM = Combiner(add, -0.0)  # adding +0.0 would turn -0.0 into +0.0
+PRODUCT = Combiner(multiply, 1.0)
+MAXIMUM = Combiner(maximum, -math.inf)
+MINIMUM = Combiner(minimum, math.inf)

@@ -1,0 +1,97 @@
+"""The indices of gathers and scatters, and their checking."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from opsmith.core.dtypes import counter_for
+from opsmith.core.spec import Shape, dense_strides
+from opsmith.core.view import View
+from opsmith.families.launch import Guard, Launch, Launches, Target, cdiv, launch, unit
+from opsmith.families.map import grouped
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """A tensor of points. Its last axis holds one coordinate for each of `bounds`."""
+
+    view: View
+    bounds: Shape
+    wrap: bool = True  # a negative coordinate counts from the end; otherwise its point is dropped
+
+    @staticmethod
+    def along(indices: View, bound: int, wrap: bool = True) -> Coordinates:
+        return Coordinates(indices.splice(indices.ndim, indices.ndim, [1]), (bound,), wrap)
+
+    def repeated(self, axis: int, sizes: Sequence[int]) -> Coordinates:
+        return replace(self, view=self.view.splice(axis, axis, sizes))
+
+    @property
+    def shape(self) -> Shape:
+        return self.view.shape[:-1]
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def places(self) -> int:
+        """How many different points there can be."""
+        return math.prod(self.bounds)
+
+    def arguments(self, strides: Shape) -> dict[str, Any]:
+        """What a kernel needs to turn a point into an offset, with `strides` for its coordinates."""
+        name, is_unsigned = self.view.name, self.view.dtype.kind == "u"
+
+        def error(index: int, bound: int) -> Exception:
+            found = index % 2**64 if is_unsigned else index
+            allowed = f"lie in [{-bound}, {bound})" if self.wrap else f"be less than {bound}"
+            return IndexError(
+                f"{name} holds {found}, out of range for length {bound}; it must {allowed}"
+            )
+
+        between = self.view.strides[-1]
+        axes = zip(self.bounds, strides, strict=True)
+        return {
+            "index": self.view,
+            "axes": tuple(
+                (k * between, bound, unit(stride)) for k, (bound, stride) in enumerate(axes)
+            ),
+            "fault": Guard(name, "which is out of range for the length", error),
+        }
+
+    def listed(self, target: Target) -> Generator[Launch, None, dict[str, Any]]:
+        """The arguments of a kernel that reads the points in order and numbers their places."""
+        view = yield from grouped(self.view, target, self.view.ndim - 1)
+        arguments = replace(self, view=view).arguments(dense_strides(self.bounds))
+        return {**arguments, "index_step": unit(view.strides[0]), "WRAP": self.wrap}
+
+    def locate(self, target: Target) -> Generator[Launch, None, View]:
+        """Check every point and give the number of its place, or `places` if it is dropped."""
+        keys = View.new([self.count], counter_for(self.places))
+        points = yield from self.listed(target)
+        grid, chunk = target.share(self.count, 32)
+        sizes = {"chunk": chunk}
+        if target.is_gpu:
+            grid, sizes = cdiv(self.count, 1024), {"BLOCK": 1024}
+        yield launch(
+            "coordinates.locate",
+            grid,
+            keys=keys,
+            count=self.count,
+            places=self.places,
+            **points,
+            **sizes,
+        )
+        return keys
+
+    def check(self, target: Target) -> Launches:
+        """Check the points of a problem that has no items to move."""
+        if self.view.buffer.nbytes:
+            axes = zip(self.shape, self.view.strides, strict=False)
+            distinct = [size if stride else 1 for size, stride in axes]
+            view = self.view.restride((*distinct, len(self.bounds)), self.view.strides)
+            yield from replace(self, view=view).locate(target)

@@ -1,0 +1,158 @@
+"""What tiling produces: kernel launches, described without a device or a compiler."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, Protocol, TypeAlias
+
+from opsmith.core.dtypes import DType, counter_for
+from opsmith.core.spec import ALIGNMENT
+from opsmith.core.view import View
+
+# Less memory traffic than this is done sooner than another CPU thread can be woken for it.
+TASK_BYTES = 1 << 18
+
+
+@dataclass(frozen=True)
+class Target:
+    """The properties of a device that tiling may depend on."""
+
+    arch: str  # "cpu", or a CUDA architecture such as "sm_90"
+    cores: int  # CPU threads, or GPU multiprocessors
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.arch != "cpu"
+
+    def share(self, items: int, item_bytes: int) -> tuple[int, int]:
+        """Split independent items among CPU threads: the tasks, and the items in each."""
+        most = 4 * self.cores if self.cores > 1 else 1
+        chunk = cdiv(items, max(1, min(most, items * item_bytes // TASK_BYTES)))
+        if chunk > 1024:
+            chunk = cdiv(chunk, 64) * 64  # whole vectors and cache lines
+        return cdiv(items, chunk), chunk
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """A value that is compiled into the kernel."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class Table:
+    """Integers whose number is known only at run time; a CPU kernel gets a pointer to them."""
+
+    values: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Where a kernel reports a bad item of `argument`, as the 64-bit words (1, item, bound)."""
+
+    argument: str
+    complaint: str  # what a GPU kernel prints before the bound
+    error: Callable[[int, int], Exception]  # from the item's bits and the bound
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """A view's first item, once the plan has given its buffer a place among the call's."""
+
+    slot: int
+    offset: int  # bytes
+    dtype: DType
+    aligned: bool
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel, run by `grid` GPU programs or CPU tasks."""
+
+    kernel: str  # "module.function" among the backend's kernels
+    grid: int
+    arguments: Mapping[str, Any]
+    integer: DType  # of the run-time integers on a GPU
+    warps: int
+
+
+Launches: TypeAlias = Iterator[Launch]
+
+
+class Problem(Protocol):
+    def tile(self, target: Target) -> Launches: ...
+
+
+def launch(kernel: str, grid: int, warps: int = 4, **arguments: Any) -> Launch:
+    """Describe a launch.
+
+    Views, integers, constants, tables, guards and tuples of them arrive at run time. Arguments
+    with upper-case names, and all other values, are compiled into the kernel.
+    """
+
+    def classify(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(classify, value))
+        return Fixed(value) if value is None or isinstance(value, bool) else value
+
+    def reach(value: Any) -> int:
+        if isinstance(value, View):
+            low, high = value.extent
+            return max(high - low, value.size)
+        return abs(value) if isinstance(value, int) else 0
+
+    bound = {
+        name: Fixed(value) if name.isupper() else classify(value)
+        for name, value in arguments.items()
+    }
+    widest = max(map(reach, leaves(tuple(bound.values()))))
+    return Launch(kernel, grid, MappingProxyType(bound), counter_for(widest), warps)
+
+
+def fault_error(launches: Sequence[Launch], record: bytes) -> Exception:
+    """The error for a fault record, whose last word is the number of the launch that made it."""
+    _, item, bound, number = struct.unpack("4q", record)
+    guard: Guard = launches[number].arguments["fault"]
+    return guard.error(item, bound)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """The members of nested tuples, in order."""
+    if isinstance(value, tuple):
+        for member in value:
+            yield from leaves(member)
+    else:
+        yield value
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map_leaves(function, member) for member in value)
+    return function(value)
+
+
+def unit(stride: int) -> int | Fixed:
+    """A stride, compiled in if it is 1 so that the kernel can load whole vectors."""
+    return Fixed(1) if stride == 1 else stride
+
+
+def vector_width(view: View, axis: int = -1) -> int:
+    """How many items a GPU thread can move at once along `axis`: 16 bytes' worth, or one."""
+    width = ALIGNMENT // view.dtype.itemsize
+    axis %= view.ndim
+    others = [s for a, s in enumerate(view.strides) if a != axis and view.shape[a] > 1]
+    whole = all(count % width == 0 for count in (view.shape[axis], *others))
+    return width if whole and view.aligned and view.strides[axis] == 1 else 1
+
+
+def cdiv(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def power_of_two(n: int) -> int:
+    """The least power of two that is at least `n`."""
+    return 1 << max(n - 1, 0).bit_length()

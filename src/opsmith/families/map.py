@@ -1,0 +1,131 @@
+"""The map family: out[i] = formula(a[i], b[i], ...) over strided, broadcast views."""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any
+
+from opsmith.core.lang import Formula, identity
+from opsmith.core.spec import Shape
+from opsmith.core.view import Constant, View, merge_axes
+from opsmith.families.launch import Fixed, Guard, Launch, Launches, Table, Target, launch
+
+
+@dataclass(frozen=True)
+class Position:
+    """An operand whose value is the item's own index along an axis."""
+
+    axis: int
+
+
+@dataclass(frozen=True)
+class Check:
+    """Report the first operand's item wherever `is_bad(item, *constants)` holds."""
+
+    is_bad: Formula
+    constants: tuple[Constant, ...]
+    guard: Guard
+
+
+@dataclass(frozen=True)
+class Map:
+    formula: Formula
+    out: View
+    operands: tuple[View | Constant | Position, ...]
+    check: Check | None = None
+
+    def tile(self, target: Target) -> Launches:
+        if not self.out.size:
+            return
+        # Walk the output in memory order.
+        order = sorted(range(self.out.ndim), key=lambda axis: -abs(self.out.strides[axis]))
+        own = [self.strides_of(operand) for operand in (self.out, *self.operands)]
+        shape, strides = merge_axes(
+            tuple(self.out.shape[axis] for axis in order),
+            [tuple(steps[axis] for axis in order) for steps in own],
+        )
+        check = self.check
+        shared = {
+            "operands": tuple(0 if isinstance(o, Position) else o for o in self.operands),
+            "FORMULA": self.formula,
+            "IS_BAD": check and check.is_bad,
+            "limits": check and check.constants,
+            "fault": check and check.guard,
+        }
+        yield (on_gpu if target.is_gpu else on_cpu)(self.out, shape, strides, shared, target)
+
+    def strides_of(self, operand: View | Constant | Position) -> Shape:
+        if isinstance(operand, View):
+            return operand.broadcast_to(self.out.shape).strides
+        axis = operand.axis if isinstance(operand, Position) else None
+        return tuple(int(other == axis) for other in range(self.out.ndim))
+
+
+def copy(source: View, out: View) -> Map:
+    return Map(identity, out.bits(), (source.bits(),))
+
+
+def fill(out: View, value: Constant) -> Map:
+    return Map(identity, out.bits(), (value.bits(),))
+
+
+def grouped(view: View, target: Target, *cuts: int) -> Generator[Launch, None, View]:
+    """`view` with one axis per run of axes between `cuts`, copied first if its strides forbid."""
+    direct = view.group(*cuts)
+    if direct is None:
+        dense = View.new(view.shape, view.dtype, view.name)
+        yield from copy(view, dense).tile(target)
+        direct = dense.group(*cuts)
+        assert direct is not None
+    return direct
+
+
+def walk_table(shape: Shape, strides: list[Shape]) -> Table:
+    """What the CPU's `walk` reads: for each axis, innermost first, its length and its strides."""
+    axes = [(size, *steps) for size, *steps in zip(shape, *strides, strict=True)][::-1]
+    padding = [(1, *[0] * len(strides))] * (2 - len(axes))
+    return Table(tuple(word for axis in axes + padding for word in axis))
+
+
+# A CPU kernel reads these strides with one wide load and a shuffle.
+SHUFFLED_STEPS = (-1, 0, 1, 2)
+LONGEST_GROUP = 4
+
+
+def on_cpu(
+    out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any], target: Target
+) -> Launch:
+    group = shape[-1]
+    if (
+        len(shape) > 1
+        and group <= LONGEST_GROUP
+        and strides[0][-2:] == (group, 1)
+        and all(abs(s[-1]) <= 1 and abs(s[-2]) <= LONGEST_GROUP for s in strides)
+    ):
+        # Rows this short, such as pixels, share a vector.
+        groups = [tuple(member * s[-1] for member in range(group)) for s in strides]
+        shape, strides = shape[:-1], [s[:-1] for s in strides]
+        steps: list[Any] = [Fixed(s[-1]) for s in strides]
+    else:
+        groups = [(0,)] * len(strides)
+        steps = [Fixed(s[-1]) if s[-1] in SHUFFLED_STEPS else s[-1] for s in strides]
+    total = math.prod(shape)
+    tasks, chunk = target.share(total, 2 * out.dtype.itemsize * len(groups[0]))
+    return launch(
+        "map.strided",
+        tasks,
+        out=out,
+        steps=tuple(steps),
+        GROUPS=tuple(groups),
+        axes=walk_table(shape, strides),
+        total=total,
+        chunk=chunk,
+        LANES=max(16, 64 // out.dtype.itemsize),
+        **shared,
+    )
+
+
+def on_gpu(
+    out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any], target: Target
+) -> Launch:
+    raise NotImplementedError

@@ -1,0 +1,76 @@
+"""A map that is the inverse of a strided slice: zeros, with the source's items spread among them."""
+
+from dataclasses import dataclass
+
+from opsmith.core.view import Constant, View
+from opsmith.families.launch import Launches, Table, Target, launch, unit
+from opsmith.families.map import copy, fill
+
+
+@dataclass(frozen=True)
+class Axis:
+    """`count` items of the source land on an axis of the output, `step` apart from `start`."""
+
+    size: int
+    start: int
+    step: int
+    count: int
+    stride: int  # of the source
+
+
+@dataclass(frozen=True)
+class Spread:
+    out: View  # dense
+    source: View  # with an axis for each of the output's
+    picks: tuple[range, ...]
+
+    def tile(self, target: Target) -> Launches:
+        if not self.source.size:
+            yield from fill(self.out, Constant(0, self.out.dtype)).tile(target)
+            return
+        source, axes = self.source, list[Axis]()
+        for number, (size, pick) in enumerate(zip(self.out.shape, self.picks, strict=True)):
+            if pick.step < 0:
+                source, pick = source.flip(number), pick[::-1]
+            step = pick.step if len(pick) > 1 else 1
+            axis = Axis(size, pick.start, step, len(pick), source.strides[number])
+            if size > 1:
+                axes += merged(axes.pop(), axis) if axes else [axis]
+        if source.size == self.out.size:
+            yield from copy(source, self.out).tile(target)
+        else:
+            yield from (on_gpu if target.is_gpu else on_cpu)(self.out, source, axes, target)
+
+
+def merged(outer: Axis, inner: Axis) -> list[Axis]:
+    """One axis for two, if the inner one is taken whole and the items follow on."""
+    size = inner.size
+    follows = outer.count == 1 or outer.stride == inner.stride * size
+    if inner.count == size and outer.step == 1 and follows:
+        return [Axis(outer.size * size, outer.start * size, 1, outer.count * size, inner.stride)]
+    return [outer, inner]
+
+
+def on_cpu(out: View, source: View, axes: list[Axis], target: Target) -> Launches:
+    tasks, chunk = target.share(out.size, 2 * out.dtype.itemsize)
+    *outer, last = axes
+    yield launch(
+        "map.spread",
+        tasks,
+        out=out,
+        source=source,
+        outer=Table(tuple(word for axis in outer[::-1] for word in vars(axis).values())),
+        size=last.size,
+        start=last.start,
+        step=unit(last.step),
+        count=last.count,
+        stride=unit(last.stride),
+        rank=len(outer),
+        total=out.size,
+        chunk=chunk,
+        LANES=64 // out.dtype.itemsize,
+    )
+
+
+def on_gpu(out: View, source: View, axes: list[Axis], target: Target) -> Launches:
+    raise NotImplementedError

@@ -1,0 +1,1 @@
+"""The declarations: each operator checks its arguments and states its family's problem."""

@@ -1,0 +1,54 @@
+"""NumPy arrays."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from opsmith.core import dtypes
+from opsmith.core.spec import TensorSpec, dense_strides
+from opsmith.runtime.arrays.kind import FINGERPRINTS, OwnKind
+
+
+class NumPyKind(OwnKind):
+    address_suffix = ""  # the native runner reads an ndarray's pointer itself
+
+    def readable(self, array: Any, name: str) -> Any:
+        if isinstance(array, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+            raise TypeError(f"{name} is a masked array; pass its .filled() or its .data")
+        plain = np.asarray(array)
+        dtype = dtypes.as_dtype(plain.dtype, f"the dtype of {name}")
+        if plain.dtype != dtype or any(stride % dtype.itemsize for stride in plain.strides):
+            return plain.astype(dtype)  # another byte order, or a field of packed records
+        return plain
+
+    def spec(self, array: Any) -> TensorSpec:
+        strides = [stride // array.itemsize for stride in array.strides]
+        return TensorSpec(array.shape, array.dtype, "cpu", strides)
+
+    def address(self, array: Any) -> int:
+        return int(array.ctypes.data)
+
+    def is_writable(self, array: Any) -> bool:
+        return bool(array.flags.writeable)
+
+    def allocator(self, spec: TensorSpec) -> Callable[[], Any]:
+        if spec.strides == dense_strides(spec.shape) or not spec.nbytes:
+            return partial(np.empty, spec.shape, spec.dtype)
+        strides = tuple(stride * spec.dtype.itemsize for stride in spec.strides)
+        return partial(np.ndarray, spec.shape, spec.dtype, None, 0, strides)
+
+    def from_numpy(self, array: np.ndarray, device: str) -> Any:
+        return array
+
+    def to_numpy(self, array: Any) -> np.ndarray:
+        return np.asarray(array)
+
+
+NUMPY = NumPyKind()
+FINGERPRINTS[np.ndarray] = attrgetter("shape", "strides", "dtype")
+for _dtype in dtypes.ALL:
+    FINGERPRINTS[_dtype.type] = lambda scalar: (scalar.dtype, scalar.tobytes())

@@ -1,0 +1,98 @@
+"""PyTorch tensors, on the CPU and on CUDA devices."""
+
+import ctypes
+import mmap
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from opsmith.core import dtypes
+from opsmith.core.spec import ALIGNMENT, TensorSpec
+from opsmith.runtime.arrays.kind import FINGERPRINTS, OwnKind
+from opsmith.runtime.arrays.torch_internals import empty_strided, has_tangent
+
+HUGE_PAGE = 2 << 20
+
+madvise = ctypes.CDLL(None).madvise
+madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+
+def needs_gradient(tensor: torch.Tensor) -> bool:
+    return (tensor.requires_grad and torch.is_grad_enabled()) or has_tangent(tensor)
+
+
+def fingerprint(tensor: torch.Tensor) -> Hashable:
+    return (
+        tensor.shape,
+        tensor.stride(),
+        tensor.dtype,
+        tensor.device,
+        (tensor.data_ptr() or 1) % ALIGNMENT,  # no storage counts as unaligned
+        tensor.is_neg() or needs_gradient(tensor),
+    )
+
+
+class TorchKind(OwnKind):
+    def readable(self, array: Any, name: str) -> Any:
+        if array.layout != torch.strided or array.is_nested:
+            layout = "nested" if array.is_nested else str(array.layout).removeprefix("torch.")
+            raise TypeError(f"{name} is a {layout} tensor; it must be dense")
+        if type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise TypeError(f"{name} is a {type(array).__name__}; it must be a plain tensor")
+        if array.device.type not in ("cpu", "cuda"):
+            raise ValueError(f"{name} is on the {array.device} device; it must be on cpu or cuda")
+        dtypes.as_dtype(array.dtype, f"the dtype of {name}")
+        if needs_gradient(array):
+            raise ValueError(
+                f"{name} requires a gradient, which opsmith does not compute; "
+                "pass its .detach(), or call under torch.no_grad()"
+            )
+        if array.numel() and not array.data_ptr():
+            raise ValueError(f"{name} has no storage; it must hold data")
+        FINGERPRINTS.setdefault(type(array), fingerprint)
+        return array.resolve_neg()
+
+    def spec(self, array: Any) -> TensorSpec:
+        aligned = array.data_ptr() % ALIGNMENT == 0
+        return TensorSpec(array.shape, array.dtype, str(array.device), array.stride(), aligned)
+
+    def is_writable(self, array: Any) -> bool:
+        return torch.is_inference_mode_enabled() or not array.is_inference()
+
+    def mark_changed(self, array: Any) -> None:
+        torch.autograd.graph.increment_version(array)
+
+    def allocator(self, spec: TensorSpec) -> Callable[[], Any]:
+        empty = empty_strided(torch.device(spec.device).type)
+        allocate = partial(empty, spec.shape, spec.strides, getattr(torch, spec.dtype.name))
+        if (
+            spec.device != "cpu"
+            or spec.nbytes < 2 * HUGE_PAGE
+            or not hasattr(mmap, "MADV_HUGEPAGE")
+        ):
+            return allocate
+
+        def allocate_huge() -> torch.Tensor:
+            # Faulting in small pages takes several times as long as the kernel that fills them.
+            tensor = allocate()
+            skipped = -tensor.data_ptr() % mmap.PAGESIZE
+            madvise(tensor.data_ptr() + skipped, spec.nbytes - skipped, mmap.MADV_HUGEPAGE)
+            return tensor
+
+        return allocate_huge
+
+    def from_numpy(self, array: np.ndarray, device: str) -> Any:
+        words = torch.from_numpy(array.view(dtypes.signed(array.itemsize)))
+        return words.view(getattr(torch, array.dtype.name)).to(device)
+
+    def to_numpy(self, array: Any) -> np.ndarray:
+        dtype = dtypes.as_dtype(array.dtype)
+        words = array.detach().view(getattr(torch, dtypes.signed(dtype.itemsize).name))
+        # Through a list, because .numpy() would stop the caller's tensor from being resized.
+        return np.array(words.tolist(), dtypes.signed(dtype.itemsize)).view(dtype)
+
+
+TORCH = TorchKind()

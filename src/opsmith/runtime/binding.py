@@ -1,0 +1,95 @@
+"""Binds a plan to its binaries and to a kind of array, giving a function of the operands."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from opsmith.backends.cpu import launcher as cpu
+from opsmith.core.dtypes import UINT8
+from opsmith.core.errors import named
+from opsmith.core.spec import TensorSpec
+from opsmith.core.view import View
+from opsmith.families.launch import TASK_BYTES, fault_error
+from opsmith.runtime import devices
+from opsmith.runtime.arguments import Call, kind_for
+from opsmith.runtime.plan import Plan
+
+Run = Callable[..., Any]
+
+
+def define(name: str, parameters: str, body: list[str], scope: dict[str, Any]) -> Run:
+    """Build a function from source, as `dataclasses` does.
+
+    Straight-line code over named arguments takes a third of the time of a generic loop, and a
+    small call has only a microsecond or two to spend.
+    """
+    source = "\n    ".join([f"def {name}({parameters}):", *body])
+    exec(compile(source, f"<opsmith.{name}>", "exec"), scope)
+    function: Run = scope.pop(name)
+    return function
+
+
+def bind(plan: Plan, call: Call, operands: list[str], copy: Run) -> Run:
+    """A function of `operands` that allocates, launches and returns the results."""
+    fresh = {f"result{i}": spec for i, spec in enumerate(plan.outputs)}
+    results = plan.mutated or ", ".join(fresh)
+    if plan.workspace_size:
+        fresh["workspace"] = TensorSpec((plan.workspace_size,), UINT8, call.device)
+    scope: dict[str, Any] = {f"new_{name}": call.kind.allocator(s) for name, s in fresh.items()}
+    scope["error"] = lambda record: named(plan.function, fault_error(plan.launches, record))
+    addresses = [name + kind_for(call.arguments[name]).address_suffix for name in plan.inputs]
+    addresses += [name + call.kind.address_suffix for name in fresh]
+    parameters, body = ", ".join(operands), []
+
+    if plan.target.is_gpu:
+        from opsmith.backends.gpu import launcher as gpu
+        from opsmith.runtime.arrays.torch_internals import cuda_state
+
+        index = int(call.device.removeprefix("cuda:"))
+        cuda = devices.torch_module().cuda
+
+        def on_own_device(*arrays: Any) -> Any:
+            with cuda.device(index):
+                return run(*arrays)
+
+        scope["current_device"], scope["current_stream"] = cuda_state()
+        scope["on_own_device"] = on_own_device
+        scope["launch"] = gpu.program(plan.launches, plan.function, plan.target, index)
+        body.append(f"if current_device() != {index}: return on_own_device({parameters})")
+        addresses.append(f"current_stream({index})")
+    else:
+        moved = sum(spec.nbytes for spec in (*plan.inputs.values(), *plan.outputs))
+        scope["launch"] = cpu.program(plan.launches, is_long=moved > TASK_BYTES)
+
+    body += [f"{name} = new_{name}()" for name in fresh]
+    body += [f"if fault := launch({', '.join(addresses)}): raise error(fault)", f"return {results}"]
+    run = define("run", parameters, body, scope)
+    return in_place(run, plan, call.arguments, copy) if plan.mutated else run
+
+
+def in_place(run: Run, plan: Plan, arguments: Mapping[str, Any], copy: Run) -> Run:
+    """Guard a `run` that changes its first operand, which the others may overlap."""
+    kind = kind_for(arguments[str(plan.mutated)])
+    kinds = [kind_for(arguments[name]) for name in plan.inputs]
+    (low, high), *ranges = (byte_range(spec) for spec in plan.inputs.values())
+
+    def guarded(target: Any, *sources: Any) -> Any:
+        if not kind.is_writable(target):
+            message = f"{plan.mutated} is read-only; to change in place it must be writable"
+            raise named(plan.function, ValueError(message))
+        start = kind.address(target)
+        for position, source in enumerate(sources):
+            distance = kinds[position + 1].address(source) - start
+            if distance + ranges[position][0] < high and low < distance + ranges[position][1]:
+                return copy(target, *sources, position=position + 1)
+        run(target, *sources)
+        kind.mark_changed(target)
+        return target
+
+    return guarded
+
+
+def byte_range(spec: TensorSpec) -> tuple[int, int]:
+    """The bytes that a tensor spans, counted from its first item."""
+    low, high = View.of("", spec).extent
+    size = spec.dtype.itemsize
+    return (low * size, (high + 1) * size) if spec.nbytes else (1 << 64, -1 << 64)

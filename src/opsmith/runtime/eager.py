@@ -1,0 +1,148 @@
+"""The public functions: one lookup in a bounded cache of plans, an allocation and a launch."""
+
+import inspect
+import os
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, ParamSpec
+
+from opsmith.backends.cpu import launcher, layout
+from opsmith.core.errors import naming
+from opsmith.ops import attributes, copies
+from opsmith.ops.declaration import Declaration
+from opsmith.runtime import devices
+from opsmith.runtime.arguments import Call, adopt
+from opsmith.runtime.arrays import dlpack, kind_of
+from opsmith.runtime.arrays.kind import FINGERPRINTS
+from opsmith.runtime.binding import Run, bind, define
+from opsmith.runtime.plan import make_plan
+
+P = ParamSpec("P")
+
+PLANS_PER_FUNCTION = 512
+
+# The compilers are not thread-safe, and a child forked in mid-compile would inherit their locks.
+planning = threading.RLock()
+os.register_at_fork(
+    before=planning.acquire, after_in_parent=planning.release, after_in_child=planning.release
+)
+
+
+def attribute_key(value: Any) -> Hashable:
+    """Tells apart the values that Python calls equal, such as 1, 1.0 and True."""
+    kind = type(value)
+    if kind is list or kind is tuple:
+        return (*value, *map(type, value))
+    return FINGERPRINTS[float](value) if kind is float else (value, kind)
+
+
+class Function:
+    """One operator's cache of bound plans, and what happens when a call misses it."""
+
+    def __init__(self, declaration: Declaration[Any]) -> None:
+        self.declaration = declaration
+        self.plans: dict[Hashable, Run] = {}
+        names = list(declaration.signature.parameters)
+        key = ", ".join(map(self.key_source, names))
+        scope = {
+            "fingerprints": FINGERPRINTS,
+            "attribute_key": attribute_key,
+            "plans": self.plans,
+            "miss": self.miss,
+        }
+        bare = [
+            parameter.replace(annotation=parameter.empty)
+            for parameter in declaration.signature.parameters.values()
+        ]
+        signature = inspect.Signature(bare)
+        self.key = define("key", ", ".join(names), [f"return {key},"], scope)
+        # An argument that cannot be fingerprinted is not an error: `miss` converts or explains it.
+        body = [
+            f"try: run = plans[{key},]",
+            "except (KeyError, TypeError, RuntimeError): run = None",
+            f"if run: return run({', '.join(declaration.operands)})",
+            f"return miss({', '.join(f'{name}={name}' for name in names)})",
+        ]
+        self.call = define(declaration.name, str(signature)[1:-1], body, scope)
+        self.call.__doc__, self.call.__module__ = declaration.lower.__doc__, "opsmith"
+
+    def key_source(self, name: str) -> str:
+        if name in self.declaration.operands:
+            return f"fingerprints[type({name})]({name})"
+        if self.declaration.attributes[name] in (attributes.integer, attributes.flag):
+            return f"{name}, type({name})"
+        return f"attribute_key({name})"
+
+    def miss(self, **given: Any) -> Any:
+        declaration = self.declaration
+        with naming(declaration.name):
+            call = adopt(declaration, given)
+            run = self.plans.get(self.key(**call.arguments)) or self.add_plan(call)
+        results = run(*(call.arguments[name] for name in declaration.operands))
+        if declaration.mutated:
+            return written_back(given[declaration.mutated], results)
+        if call.model is None:
+            return results
+        if isinstance(results, tuple):
+            return tuple(dlpack.give_back(result, call.model) for result in results)
+        return dlpack.give_back(results, call.model)
+
+    def add_plan(self, call: Call) -> Run:
+        described = {
+            name: kind.spec(value) if (kind := kind_of(value)) else value
+            for name, value in call.arguments.items()
+        }
+        with planning:
+            plan = make_plan(
+                self.declaration, described, call.device, devices.target_of(call.device)
+            )
+            run = bind(plan, call, list(self.declaration.operands), self.call_with_copy)
+            if len(self.plans) >= PLANS_PER_FUNCTION:
+                del self.plans[next(iter(self.plans))]
+            self.plans[self.key(**call.arguments)] = run
+        return run
+
+    def call_with_copy(self, *operands: Any, position: int) -> Any:
+        """Call again with a copy of an operand that overlaps the one being changed."""
+        fresh = list(operands)
+        fresh[position] = function(copies.reverse)(operands[position], ())
+        return self.call(*fresh)
+
+
+def written_back(given: Any, changed: Any) -> Any:
+    """The caller's own array, brought up to date if the kernel had to work on a stand-in."""
+    kind = kind_of(given)
+    if kind is None:
+        if isinstance(changed, dlpack.Borrowed):
+            # Importing any of our tensors makes the other library's stream wait for ours.
+            dlpack.give_back(devices.torch_module().empty(1, device=changed.spec.device), given)
+    elif kind.address(changed) != kind.address(given):
+        given[...] = changed
+    return given
+
+
+functions: dict[Declaration[Any], Function] = {}
+
+
+def function(declaration: Declaration[P]) -> Callable[P, Any]:
+    """The public function of an operator."""
+    if declaration not in functions:
+        functions[declaration] = Function(declaration)
+    return functions[declaration].call
+
+
+def get_num_threads() -> int:
+    """How many threads a CPU call may use."""
+    return int(launcher.pool[layout.THREADS])
+
+
+def set_num_threads(n: int) -> None:
+    """Let CPU calls use up to `n` threads. Results have the same bits for every `n`."""
+    with naming("set_num_threads"):
+        count = attributes.integer(n, "n")
+        if not 1 <= count <= layout.MAX_THREADS:
+            raise ValueError(f"n is {n}; it must lie in [1, {layout.MAX_THREADS}]")
+    with planning:
+        launcher.pool[layout.THREADS] = count
+        for known in functions.values():
+            known.plans.clear()

@@ -1,0 +1,122 @@
+"""Planning: a pure function from an operator's arguments and a target to kernel launches."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from opsmith.core import dtypes
+from opsmith.core.spec import TensorSpec
+from opsmith.core.view import Buffer, View
+from opsmith.families.launch import Launch, Pointer, Target, cdiv, map_leaves
+from opsmith.ops.declaration import Declaration
+
+# Each part of the workspace starts on a boundary that suits any device.
+WORKSPACE_ALIGNMENT = 256
+# No machine's address space is larger, and below it no size overflows 64 bits.
+MAX_BYTES = 2**56
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An immutable recipe for every call with the same specs and attributes.
+
+    Its launches address buffers by slot: the inputs, then the outputs, then the workspace.
+    """
+
+    function: str
+    target: Target
+    inputs: Mapping[str, TensorSpec]
+    outputs: tuple[TensorSpec, ...]  # the fresh results; none if an input changes in place
+    mutated: str | None
+    launches: tuple[Launch, ...]
+    workspace_size: int
+
+
+def make_plan(
+    declaration: Declaration[Any], arguments: Mapping[str, Any], device: str, target: Target
+) -> Plan:
+    """Infer, lower and tile. Tensors among `arguments` are given as specs."""
+    check_dtypes(declaration, arguments)
+    inputs = {name: value for name, value in arguments.items() if isinstance(value, TensorSpec)}
+    views = {name: View.of(name, spec) for name, spec in inputs.items()}
+    attributes = {
+        name: read(arguments[name], name) for name, read in declaration.attributes.items()
+    }
+    if declaration.mutated:
+        check_distinct_items(views[declaration.mutated])
+
+    lowered = declaration.lower(**{**arguments, **views, **attributes})
+    fresh = () if declaration.mutated else lowered.results
+    for view in fresh:
+        if math.prod(max(n, 1) for n in view.shape) * view.dtype.itemsize > MAX_BYTES:
+            raise MemoryError(f"the result would have shape {view.shape}, too large to allocate")
+    launches = [launch for problem in lowered.problems for launch in problem.tile(target)]
+
+    places = Places([view.buffer for view in (*views.values(), *fresh)])
+    return Plan(
+        function=declaration.name,
+        target=target,
+        inputs=MappingProxyType(inputs),
+        outputs=tuple(TensorSpec(view.shape, view.dtype, device, view.strides) for view in fresh),
+        mutated=declaration.mutated,
+        launches=tuple([places.resolve(launch) for launch in launches]),
+        workspace_size=places.workspace_size,
+    )
+
+
+class Places:
+    """Gives each buffer a slot and an offset. Those it has not been told of are workspace."""
+
+    def __init__(self, buffers: list[Buffer]) -> None:
+        self.places = {buffer: (slot, 0) for slot, buffer in enumerate(buffers)}
+        self.workspace_slot = len(buffers)
+        self.workspace_size = 0
+
+    def pointer(self, view: Any) -> Any:
+        if not isinstance(view, View):
+            return view
+        if view.buffer not in self.places:
+            self.places[view.buffer] = (self.workspace_slot, self.workspace_size)
+            self.workspace_size += (
+                cdiv(view.buffer.nbytes, WORKSPACE_ALIGNMENT) * WORKSPACE_ALIGNMENT
+            )
+        slot, start = self.places[view.buffer]
+        return Pointer(slot, start + view.offset * view.dtype.itemsize, view.dtype, view.aligned)
+
+    def resolve(self, launch: Launch) -> Launch:
+        arguments = {name: map_leaves(self.pointer, v) for name, v in launch.arguments.items()}
+        return replace(launch, arguments=MappingProxyType(arguments))
+
+
+def check_dtypes(declaration: Declaration[Any], arguments: Mapping[str, Any]) -> None:
+    typed = {
+        name: arguments[name].dtype
+        for name in declaration.operands
+        if isinstance(arguments[name], TensorSpec | np.generic)
+    }
+    for name, dtype in typed.items():
+        allowed = declaration.operands[name].dtypes
+        if dtype not in allowed:
+            raise TypeError(f"{name} has dtype {dtype}; it must be {dtypes.describe(allowed)}")
+    shared = [name for name in declaration.data if name in typed]
+    for name in shared[1:]:
+        if typed[name] != typed[shared[0]]:
+            raise TypeError(
+                f"{name} has dtype {typed[name]}; it must be {typed[shared[0]]}, like {shared[0]}"
+            )
+
+
+def check_distinct_items(view: View) -> None:
+    """Refuse to write in place where one address may stand for two items."""
+    reach = 0
+    for stride, size in sorted(zip(map(abs, view.strides), view.shape, strict=True)):
+        if size > 1 and stride <= reach and view.size:
+            raise ValueError(
+                f"{view.name} has shape {view.shape} and strides {view.strides}, so its items may "
+                "share memory; to be changed in place it must be copied first"
+            )
+        reach += stride * (size - 1)
