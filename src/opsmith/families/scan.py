@@ -96,7 +96,7 @@ def on_cpu(scan: Scan, out: View, x: View, target: Target) -> Launches:
     if outer < FEW_ROWS and n >= 4 * LINK and not scan.multiplies_floats:
         links = View.new([outer * cdiv(n, LINK), 8], INT64)  # a cache line each
         yield from fill(links, Constant(0, INT64)).tile(target)
-        yield launch("scan.chained", links.shape[0], links=links, link=LINK, **shared)
+        yield launch("scan.chained", links.shape[0], links=links, link=LINK, WIDE=2 * lanes, **shared)
     else:
         tasks, chunk = target.share(outer, 2 * size * n)
         yield launch("scan.rows", tasks, total=outer, chunk=chunk, **shared)

@@ -36,16 +36,17 @@ def rows(
 def chained(
     task: int, out: Any, out_row: int, out_step: int, x: Any, x_row: int, x_step: int, n: int,
     neutral: Any, start: Any, links: Any, link: int, COMBINE: Any, EXCLUSIVE: bool, LANES: int,
+    WIDE: int,
 ) -> None:  # fmt: skip
     """Total a link, pass the running total on, then scan the link. Tasks start in order."""
     row, number = divmod(task, (n + link - 1) // link)
     length = min(link, n - number * link)
     out += row * out_row + number * link * out_step
     x += row * x_row + number * link * x_step
-    own = spread(neutral, 2 * LANES)
-    for i in range(0, length, 2 * LANES):
-        items = cast(load(x + i * x_step, 2 * LANES, length - i, x_step), own)
-        own = apply(COMBINE, own, where(first(length - i, 2 * LANES), items, neutral))
+    own = spread(neutral, WIDE)
+    for i in range(0, length, WIDE):
+        items = cast(load(x + i * x_step, WIDE, length - i, x_step), own)
+        own = apply(COMBINE, own, where(first(length - i, WIDE), items, neutral))
     before, mine = start, links + 8 * task
     if number:
         wait_for(mine + -8, 1)
