@@ -37,3 +37,9 @@ def real_kind(request):
 def torch_kind(request):
     """PyTorch tensors on each real device."""
     return kinds.named(request.param)
+
+
+@pytest.fixture(params=kinds.MUTABLE)
+def mutable_kind(request):
+    """The kinds whose own arrays and views can be changed in place."""
+    return kinds.named(request.param)

@@ -245,6 +245,7 @@ ALL = ["numpy", "torch", "jax", *(["cuda", "cupy", "jax-gpu"] if HAS_GPU else ["
 ONE_PER_BACKEND = ["numpy", "cuda" if HAS_GPU else "interpreter"]
 ONE_PER_DEVICE = ["numpy", "cuda"] if HAS_GPU else ["numpy"]
 TORCH = ["torch", "cuda"] if HAS_GPU else ["torch"]
+MUTABLE = ["numpy", *TORCH, *(["cupy"] if HAS_GPU else [])]
 
 
 @functools.cache
