@@ -1,0 +1,32 @@
+# Each target does its own set-up, and repeats it only when the dependencies change.
+PYTHON ?= python3
+
+.PHONY: demo test lint bench
+
+demo: .venv-demo/installed
+	.venv-demo/bin/opsmith demo
+
+test: lint
+	.venv/bin/pytest -n auto $(ARGS)
+
+lint: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+bench: .venv/installed
+	.venv/bin/opsmith bench $(ARGS)
+
+# The demo has an environment of its own, so that it does not wait for PyTorch to download.
+.venv-demo/installed: pyproject.toml | .venv-demo/bin/pip
+	.venv-demo/bin/pip install --quiet --editable .
+	touch $@
+
+# PyTorch's CUDA builds bring the Triton that they need. Its CPU builds bring none.
+.venv/installed: pyproject.toml requirements-dev.txt | .venv/bin/pip
+	.venv/bin/pip install --quiet --requirement requirements-dev.txt --editable .
+	.venv/bin/python -c "import triton" 2>/dev/null || .venv/bin/pip install --quiet triton==3.6.0
+	touch $@
+
+.venv/bin/pip .venv-demo/bin/pip: %/bin/pip:
+	$(PYTHON) -m venv $*
