@@ -6,8 +6,9 @@ from types import FunctionType
 from typing import Any
 
 from opsmith.core.dtypes import DType
+from opsmith.core.spec import ALIGNMENT
 from opsmith.core.view import Constant
-from opsmith.families.launch import Fixed, Guard, Launch, Pointer, Table, map_leaves
+from opsmith.families.launch import Fixed, Guard, Launch, Multiple, Pointer, Table, map_leaves
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Parameter:
 
     kind: type  # Pointer, Constant, Table, Guard or int
     dtype: DType | None = None
-    aligned: bool = False
+    divisor: int = 1  # of an integer, or of a pointer's address
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,16 @@ class Kernel:
     def of(launch: Launch, is_gpu: bool) -> "Kernel":
         def parameter(value: Any) -> Any:
             if isinstance(value, Pointer):
-                return Parameter(Pointer, value.dtype, is_gpu and value.aligned)
+                return Parameter(Pointer, value.dtype, ALIGNMENT if is_gpu and value.aligned else 1)
             if isinstance(value, Constant):
                 return Parameter(Constant, value.dtype)
             if isinstance(value, Table | Guard):
                 return Parameter(type(value))
             if isinstance(value, Fixed):
                 return value
-            return Parameter(int, launch.integer if is_gpu else None)
+            if not is_gpu:
+                return Parameter(int)
+            return Parameter(int, launch.integer, value.factor if isinstance(value, Multiple) else 1)
 
         parameters = ((name, map_leaves(parameter, v)) for name, v in launch.arguments.items())
         return Kernel(launch.kernel, tuple(parameters), launch.warps if is_gpu else 0)
@@ -60,3 +63,10 @@ class Kernel:
             return value
 
         return repr((self.name, self.warps, map_leaves(stable, self.parameters)))
+
+
+def word_of(value: int | Multiple | Constant) -> int:
+    """The integer that carries a scalar argument."""
+    if isinstance(value, Constant):
+        return value.pattern
+    return value.value if isinstance(value, Multiple) else value

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from opsmith.core.dtypes import FLOAT64, FLOATS, DType, Number, computed_in, limits, signed
+from opsmith.core.dtypes import FLOAT64, FLOATS, INT32, DType, Number, computed_in, limits, signed
 from opsmith.core.lang import Block, Formula, where
 from opsmith.core.view import Constant, View
 from opsmith.families.launch import Target
@@ -52,10 +52,12 @@ class Combiner:
             return view.reinterpret(signed(view.dtype.itemsize))
         return view
 
-    def accumulator(self, dtype: DType, target: Target) -> DType:
-        """A CPU adds long runs one by one, which needs float64; a GPU adds in trees."""
-        if dtype in FLOATS and self.rounds and not target.is_gpu:
+    def accumulator(self, dtype: DType, target: Target, serial: bool = False) -> DType:
+        """Adding a long run one by one, as a CPU always does, needs float64; a tree does not."""
+        if dtype in FLOATS and self.rounds and (serial or not target.is_gpu):
             return FLOAT64
+        if target.is_gpu and dtype not in FLOATS and dtype.itemsize < 4:
+            return INT32  # the width of its registers
         return computed_in(dtype)
 
 

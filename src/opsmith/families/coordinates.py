@@ -10,7 +10,17 @@ from typing import Any
 from opsmith.core.dtypes import counter_for
 from opsmith.core.spec import Shape, dense_strides
 from opsmith.core.view import View
-from opsmith.families.launch import Guard, Launch, Launches, Target, cdiv, launch, unit
+from opsmith.families.launch import (
+    Fixed,
+    Guard,
+    Launch,
+    Launches,
+    Target,
+    cdiv,
+    launch,
+    stride,
+    unit,
+)
 from opsmith.families.map import grouped
 
 
@@ -42,8 +52,8 @@ class Coordinates:
         """How many different points there can be."""
         return math.prod(self.bounds)
 
-    def arguments(self, strides: Shape) -> dict[str, Any]:
-        """What a kernel needs to turn a point into an offset, with `strides` for its coordinates."""
+    def arguments(self, strides: Shape, width: int = 1) -> dict[str, Any]:
+        """What a kernel needs to turn a point into an offset along axes of these `strides`."""
         name, is_unsigned = self.view.name, self.view.dtype.kind == "u"
 
         def error(index: int, bound: int) -> Exception:
@@ -58,7 +68,7 @@ class Coordinates:
         return {
             "index": self.view,
             "axes": tuple(
-                (k * between, bound, unit(stride)) for k, (bound, stride) in enumerate(axes)
+                (k * between if k else Fixed(0), bound, stride(step, width)) for k, (bound, step) in enumerate(axes)
             ),
             "fault": Guard(name, "which is out of range for the length", error),
         }
@@ -69,14 +79,14 @@ class Coordinates:
         arguments = replace(self, view=view).arguments(dense_strides(self.bounds))
         return {**arguments, "index_step": unit(view.strides[0]), "WRAP": self.wrap}
 
-    def locate(self, target: Target) -> Generator[Launch, None, View]:
+    def locate(self, target: Target, owners: View | None = None) -> Generator[Launch, None, View]:
         """Check every point and give the number of its place, or `places` if it is dropped."""
         keys = View.new([self.count], counter_for(self.places))
         points = yield from self.listed(target)
         grid, chunk = target.share(self.count, 32)
-        sizes = {"chunk": chunk}
+        sizes: dict[str, Any] = {"chunk": chunk}
         if target.is_gpu:
-            grid, sizes = cdiv(self.count, 1024), {"BLOCK": 1024}
+            grid, sizes = cdiv(self.count, 1024), {"BLOCK": 1024, "owners": owners}
         yield launch(
             "coordinates.locate",
             grid,

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Protocol, TypeAlias
 
-from opsmith.core.dtypes import DType, counter_for
+from opsmith.core.dtypes import DType, counter_for, unsigned
 from opsmith.core.spec import ALIGNMENT
-from opsmith.core.view import View
+from opsmith.core.view import Constant, View
 
 # Less memory traffic than this is done sooner than another CPU thread can be woken for it.
 TASK_BYTES = 1 << 18
@@ -41,6 +41,14 @@ class Fixed:
     """A value that is compiled into the kernel."""
 
     value: Any
+
+
+@dataclass(frozen=True)
+class Multiple:
+    """A run-time integer of which the compiler may know a factor, to use wide loads."""
+
+    value: int
+    factor: int
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,11 @@ class Launch:
     integer: DType  # of the run-time integers on a GPU
     warps: int
 
+    @property
+    def guard(self) -> Guard | None:
+        fault = self.arguments.get("fault")
+        return fault if isinstance(fault, Guard) else None
+
 
 Launches: TypeAlias = Iterator[Launch]
 
@@ -103,6 +116,7 @@ def launch(kernel: str, grid: int, warps: int = 4, **arguments: Any) -> Launch:
         if isinstance(value, View):
             low, high = value.extent
             return max(high - low, value.size)
+        value = value.value if isinstance(value, Multiple) else value
         return abs(value) if isinstance(value, int) else 0
 
     bound = {
@@ -116,7 +130,8 @@ def launch(kernel: str, grid: int, warps: int = 4, **arguments: Any) -> Launch:
 def fault_error(launches: Sequence[Launch], record: bytes) -> Exception:
     """The error for a fault record, whose last word is the number of the launch that made it."""
     _, item, bound, number = struct.unpack("4q", record)
-    guard: Guard = launches[number].arguments["fault"]
+    guard = launches[number].guard
+    assert guard is not None
     return guard.error(item, bound)
 
 
@@ -140,13 +155,24 @@ def unit(stride: int) -> int | Fixed:
     return Fixed(1) if stride == 1 else stride
 
 
-def vector_width(view: View, axis: int = -1) -> int:
-    """How many items a GPU thread can move at once along `axis`: 16 bytes' worth, or one."""
-    width = ALIGNMENT // view.dtype.itemsize
-    axis %= view.ndim
-    others = [s for a, s in enumerate(view.strides) if a != axis and view.shape[a] > 1]
-    whole = all(count % width == 0 for count in (view.shape[axis], *others))
-    return width if whole and view.aligned and view.strides[axis] == 1 else 1
+def vector_items(view: View) -> int:
+    """How many items fill the widest load of a GPU thread."""
+    return ALIGNMENT // view.dtype.itemsize
+
+
+def multiple(value: int, width: int) -> int | Multiple:
+    """`value`, marked if it is a multiple of `width`. Other factors would only cause compiles."""
+    return Multiple(value, width) if width > 1 and value % width == 0 else value
+
+
+def stride(value: int, width: int) -> int | Fixed | Multiple:
+    return Fixed(1) if value == 1 else multiple(value, width)
+
+
+def divisor(d: int) -> tuple[int, Constant, Constant]:
+    """`d`, and m and s such that n // d == (2 * n * m) >> (32 + s) for every n below 2**31."""
+    shift = min((d - 1).bit_length(), 31)
+    return d, Constant(cdiv(1 << 31 + shift, d), unsigned(4)), Constant(shift, unsigned(4))
 
 
 def cdiv(a: int, b: int) -> int:

@@ -6,9 +6,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from opsmith.core.lang import Formula, identity
-from opsmith.core.spec import Shape
+from opsmith.core.spec import Shape, dense_strides
 from opsmith.core.view import Constant, View, merge_axes
-from opsmith.families.launch import Fixed, Guard, Launch, Launches, Table, Target, launch
+from opsmith.families.launch import (
+    Fixed,
+    Guard,
+    Launch,
+    Launches,
+    Table,
+    Target,
+    cdiv,
+    divisor,
+    launch,
+    multiple,
+    vector_items,
+)
 
 
 @dataclass(frozen=True)
@@ -125,7 +137,54 @@ def on_cpu(
     )
 
 
+def wrapping(shape: Shape, strides: Shape, width: int) -> tuple[Any, ...]:
+    """The innermost stride, then what each wrap of an axis adds to an offset that follows it."""
+    innermost = strides[-1]
+    jumps = (strides[axis - 1] - shape[axis] * strides[axis] for axis in range(len(shape) - 1, 0, -1))
+    is_regular = innermost == 1 and not any(s % width for s in strides[:-1])
+    return (
+        Fixed(innermost) if innermost in (0, 1) else innermost,
+        *(multiple(jump, width if is_regular else 1) if jump else Fixed(0) for jump in jumps),
+    )
+
+
+def wrap_divisors(shape: Shape, width: int) -> tuple[Any, ...]:
+    """How many groups of `width` items pass between the wraps of each axis, innermost first."""
+    return tuple(divisor(math.prod(shape[axis:]) // width) for axis in range(len(shape) - 1, 0, -1))
+
+
+def group_width(length: int, out: View) -> int:
+    """A thread takes the items of a row 16 bytes at a time if the length allows, else singly."""
+    return vector_items(out) if length % vector_items(out) == 0 else 1
+
+
+# Bytes of output per GPU program: two wide stores for each thread.
+PROGRAM_BYTES = 4096
+WARPS = 4
+
+
 def on_gpu(
     out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any], target: Target
 ) -> Launch:
-    raise NotImplementedError
+    assert strides[0] == dense_strides(shape) or out.size == 1
+    width = group_width(shape[-1], out) if len(shape) > 1 else 1
+
+    def access(operand: Any, steps: Shape) -> str:
+        if isinstance(operand, View):
+            return "varying" if steps[-1] else "repeated"
+        return "constant" if isinstance(operand, Constant) else "position"
+
+    groups = min(PROGRAM_BYTES // out.dtype.itemsize, 2048 if width == 1 else PROGRAM_BYTES) // width
+    return launch(
+        "map.strided",
+        cdiv(out.size // width, groups),
+        WARPS,
+        out=out,
+        strides=tuple(wrapping(shape, steps, width) for steps in strides[1:]),
+        divisors=wrap_divisors(shape, width),
+        total=out.size // width,
+        ACCESS=tuple(map(access, shared["operands"], strides[1:])),
+        GROUPS=groups,
+        WIDTH=width,
+        **shared,
+    )

@@ -1,11 +1,23 @@
 """The scan family: a running combination along the middle axis of (outer, n, inner)."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from opsmith.core.dtypes import FLOAT64, FLOATS, INT64
 from opsmith.core.view import Constant, View
 from opsmith.families.combiners import PRODUCT, Combiner
-from opsmith.families.launch import Fixed, Launches, Target, cdiv, launch, power_of_two, unit
+from opsmith.families.launch import (
+    Fixed,
+    Launches,
+    Target,
+    cdiv,
+    launch,
+    multiple,
+    power_of_two,
+    stride,
+    unit,
+    vector_items,
+)
 from opsmith.families.map import fill, grouped
 
 
@@ -24,7 +36,21 @@ class Scan:
         cuts = (self.axis, self.axis + 1)
         out = yield from grouped(self.combiner.operand(self.out), target, *cuts)
         x = yield from grouped(self.combiner.operand(self.x), target, *cuts)
+        if self.reverse:
+            out, x = out.flip(1), x.flip(1)
         yield from (on_gpu if target.is_gpu else on_cpu)(self, out, x, target)
+
+    def arithmetic(self, target: Target) -> dict[str, Any]:
+        """The arguments that say what a kernel computes."""
+        accumulator = self.combiner.accumulator(self.combiner.operand(self.x).dtype, target)
+        neutral = self.combiner.identity(accumulator)
+        empty = Constant.of(self.combiner.empty(accumulator), accumulator)
+        return {
+            "neutral": neutral,
+            "start": empty if self.exclusive else neutral,
+            "COMBINE": self.combiner.formula,
+            "EXCLUSIVE": self.exclusive,
+        }
 
     @property
     def multiplies_floats(self) -> bool:
@@ -40,23 +66,9 @@ WIDEST_STRIP = 2048
 
 
 def on_cpu(scan: Scan, out: View, x: View, target: Target) -> Launches:
-    if scan.reverse:
-        out, x = out.flip(1), x.flip(1)
     outer, n, inner = x.shape
     size = x.dtype.itemsize
-    accumulator = scan.combiner.accumulator(x.dtype, target)
-    neutral = scan.combiner.identity(accumulator)
-    shared = {
-        "out": out,
-        "x": x,
-        "n": n,
-        "neutral": neutral,
-        "start": Constant.of(scan.combiner.empty(accumulator), accumulator)
-        if scan.exclusive
-        else neutral,
-        "COMBINE": scan.combiner.formula,
-        "EXCLUSIVE": scan.exclusive,
-    }
+    shared = {"out": out, "x": x, "n": n, **scan.arithmetic(target)}
     if inner > 1:
         wanted, _ = target.share(x.size, 2 * size)
         strips = max(
@@ -102,5 +114,56 @@ def on_cpu(scan: Scan, out: View, x: View, target: Target) -> Launches:
         yield launch("scan.rows", tasks, total=outer, chunk=chunk, **shared)
 
 
+GPU_TILE = 4096  # items
+WARPS = 4
+FILLED = 1.5
+STRIP_BYTES = 128  # across the columns of a tile, unless its lines are short
+
+
 def on_gpu(scan: Scan, out: View, x: View, target: Target) -> Launches:
-    raise NotImplementedError
+    outer, n, inner = x.shape
+    size, vector = x.dtype.itemsize, vector_items(x)
+    tile = GPU_TILE // 2 if size == 8 or scan.multiplies_floats else GPU_TILE
+    length = max(4, power_of_two(n))
+    columns = min(power_of_two(inner), max(STRIP_BYTES // max(size, 2), tile // length))
+    items = min(length, tile // columns)
+    # Small problems are spread over the multiprocessors rather than packed into full tiles.
+    planes = max(1, (tile if x.size >= target.cores * tile else 512) // (items * columns))
+    strips = cdiv(outer, planes) * cdiv(inner, columns)
+
+    def strides(view: View) -> tuple[Any, ...]:
+        first, step, last = view.strides
+        return view, multiple(first, vector), stride(step, vector), unit(last) if inner > 1 else Fixed(0)
+
+    shared = {
+        "out": strides(out)[:3],
+        "x": strides(x),
+        "outer": outer,
+        "n": multiple(n, vector) if inner == 1 else n,
+        "inner": multiple(inner, vector) if inner > 1 else Fixed(1),
+        "SCALED": scan.multiplies_floats,
+        "ITEMS": items,
+        "COLUMNS": columns,
+        **scan.arithmetic(target),
+    }
+    tiles = cdiv(n, items)
+    if tiles > 4 and strips < (4 if inner == 1 else FILLED) * target.cores:
+        # Every lane of a warp, or every thread, must watch a link of its own: see `collect`.
+        fan = 32 if columns == 1 else max(16, 32 * WARPS // columns)
+        chain_words = (tiles + tiles // (fan - 1)) * columns
+        # Up to two words for a value, and one more for an exponent.
+        words = 3 if scan.multiplies_floats else cdiv(size, 4)
+        links = View.new([words, strips * chain_words], INT64)
+        yield from fill(links, Constant(0, INT64)).tile(target)
+        yield launch(
+            "scan.chained",
+            strips * tiles,
+            WARPS,
+            links=links,
+            plane=links.shape[1],
+            chain_words=chain_words,
+            FAN=fan,
+            **shared,
+        )
+    else:
+        yield launch("scan.serial", strips, WARPS, PLANES=planes, LOOPS=tiles > 1, **shared)

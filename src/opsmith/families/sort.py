@@ -1,6 +1,7 @@
 """A stable radix sort of each row's keys, for scatters and for top-k with a large k."""
 
 from collections.abc import Generator
+from typing import Any
 
 from opsmith.core.dtypes import counter_for
 from opsmith.core.view import View
@@ -8,7 +9,10 @@ from opsmith.families.combiners import SUM
 from opsmith.families.launch import Launch, Target, cdiv, launch
 from opsmith.families.scan import Scan
 
-CPU_DIGIT_BITS = 14  # the counters of a task stay in its first two cache levels
+CPU_DIGIT_BITS = 14  # a task's counters stay in its first two cache levels
+GPU_DIGIT_BITS = 10  # each warp's counters fit in shared memory
+GPU_WARPS = 8
+GPU_ITEMS = (4, 16)
 
 
 def sort(keys: View, bits: int, target: Target) -> Generator[Launch, None, tuple[View, View]]:
@@ -17,38 +21,38 @@ def sort(keys: View, bits: int, target: Target) -> Generator[Launch, None, tuple
     Gives the sorted keys, and for each the position in its row that it came from.
     """
     rows, n = keys.shape
-    counter = counter_for(n)
+    sizes: dict[str, Any]
     if target.is_gpu:
-        raise NotImplementedError
+        items = GPU_ITEMS[keys.size >= target.cores << 13]
+        parts, widest = cdiv(n, 32 * GPU_WARPS * items), GPU_DIGIT_BITS
+        grid, sizes = rows * parts, {"THREADS": 32 * GPU_WARPS, "ITEMS": items}
     else:
         parts, part_length = target.share(n, 64 // rows)
         widest = max(4, min(CPU_DIGIT_BITS, (part_length // 4).bit_length()))
         grid, chunk = target.share(rows * parts, 64 * part_length)
-        sizes = {"total": rows * parts, "chunk": chunk, "MOST_BINS": 1 << CPU_DIGIT_BITS}
-    passes = max(1, cdiv(bits, widest))
-    width = cdiv(bits, passes)
+        sizes = {"part_length": part_length, "total": rows * parts, "chunk": chunk}
+        sizes["MOST_BINS"] = 1 << CPU_DIGIT_BITS
+    width = cdiv(bits, cdiv(bits, widest))
+    if target.is_gpu:
+        sizes["BITS"] = max(8, width)  # at least a digit per thread
 
-    counts = View.new([rows, parts << width], counter)
-    starts = View.new(counts.shape, counter)
+    counter = counter_for(n)
+    counts, totals = (View.new([rows, 1 << width, parts], counter) for _ in range(2))
     spare_keys = View.new(keys.shape, keys.dtype)
     positions, spare_positions = View.new(keys.shape, counter), View.new(keys.shape, counter)
-    for shift in range(0, passes * width, width) if width else [0]:
-        digit = {
-            "keys": keys,
-            "n": n,
-            "parts": parts,
-            "part_length": part_length,
-            "shift": shift,
-            "bins": 1 << width,
-            "mask": (1 << min(width, bits - shift)) - 1,
-            **sizes,
-        }
-        yield launch("sort.count", grid, counts=counts, **digit)
-        yield from Scan(SUM, starts, counts, 1, exclusive=True).tile(target)
+    needs_totals = parts > 1 or not target.is_gpu
+    for shift in range(0, bits, width):
+        mask = (1 << min(width, bits - shift)) - 1
+        digit = {"keys": keys, "n": n, "parts": parts, "shift": shift, "mask": mask, **sizes}
+        if needs_totals:
+            yield launch("sort.count", grid, GPU_WARPS, counts=counts, bins=1 << width, **digit)
+            yield from Scan(SUM, totals, counts, 2).tile(target)
         yield launch(
             "sort.place",
             grid,
-            starts=starts,
+            GPU_WARPS,
+            totals=totals if needs_totals else None,
+            bins=1 << width,
             positions=positions if shift else spare_positions,  # the first pass reads none
             out_keys=spare_keys,
             out_positions=spare_positions,

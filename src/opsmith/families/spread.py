@@ -1,10 +1,10 @@
-"""A map that is the inverse of a strided slice: zeros, with the source's items spread among them."""
+"""The map that undoes a strided slice: zeros, with the source's items spread among them."""
 
 from dataclasses import dataclass
 
 from opsmith.core.view import Constant, View
-from opsmith.families.launch import Launches, Table, Target, launch, unit
-from opsmith.families.map import copy, fill
+from opsmith.families.launch import Launches, Table, Target, cdiv, divisor, launch, unit
+from opsmith.families.map import PROGRAM_BYTES, copy, fill, group_width
 
 
 @dataclass(frozen=True)
@@ -73,4 +73,19 @@ def on_cpu(out: View, source: View, axes: list[Axis], target: Target) -> Launche
 
 
 def on_gpu(out: View, source: View, axes: list[Axis], target: Target) -> Launches:
-    raise NotImplementedError
+    width = group_width(axes[-1].size, out)
+    groups = min(PROGRAM_BYTES // out.dtype.itemsize, 2048) // width
+    sizes = [axes[-1].size // width, *(axis.size for axis in axes[-2::-1])]
+    yield launch(
+        "map.spread",
+        cdiv(out.size // width, groups),
+        out=out,
+        source=source,
+        axes=tuple(
+            (divisor(size), axis.start, divisor(axis.step), axis.count, axis.stride)
+            for size, axis in zip(sizes, axes[::-1], strict=True)
+        ),
+        total=out.size // width,
+        GROUPS=groups,
+        WIDTH=width,
+    )

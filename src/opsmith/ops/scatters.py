@@ -4,7 +4,6 @@ from opsmith.core.lang import Formula
 from opsmith.core.view import View
 from opsmith.families.combiners import MAXIMUM, MINIMUM, PRODUCT, SUM, Combiner, add, subtract
 from opsmith.families.coordinates import Coordinates
-from opsmith.families.map import copy
 from opsmith.families.scatter import Scatter
 from opsmith.ops.checks import coordinate_count, has_rank, has_shape, non_negative
 from opsmith.ops.declaration import (
@@ -40,7 +39,7 @@ def scatter_nd_add(x: Numbers, indices: Indices, updates: Numbers) -> Lowered:
     """A copy of `x`, plus `updates` at the coordinates in `indices`. Duplicates add up."""
     out = View.new(x.shape, x.dtype)
     at = nd_coordinates(out, indices, updates)
-    return Lowered(out, copy(x, out), Scatter(SUM, out, at, updates, add))
+    return Lowered(out, Scatter(SUM, out, at, updates, x, add))
 
 
 def in_place(
@@ -50,7 +49,7 @@ def in_place(
         raise ValueError("x has rank 0; it needs at least one axis")
     has_rank(indices, 1)
     has_shape(v, indices.shape + x.shape[1:], "one row of x per index")
-    return Lowered(x, Scatter(combiner, x, Coordinates.along(indices, x.shape[0]), v, merge))
+    return Lowered(x, Scatter(combiner, x, Coordinates.along(indices, x.shape[0]), v, x, merge))
 
 
 @operator

@@ -55,7 +55,7 @@ def bind(plan: Plan, call: Call, operands: list[str], copy: Run) -> Run:
         scope["on_own_device"] = on_own_device
         scope["launch"] = gpu.program(plan.launches, plan.function, plan.target, index)
         body.append(f"if current_device() != {index}: return on_own_device({parameters})")
-        addresses.append(f"current_stream({index})")
+        addresses = [f"current_stream({index})", f"({', '.join(addresses)}, 0)"]
     else:
         moved = sum(spec.nbytes for spec in (*plan.inputs.values(), *plan.outputs))
         scope["launch"] = cpu.program(plan.launches, is_long=moved > TASK_BYTES)

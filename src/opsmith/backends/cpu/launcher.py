@@ -9,9 +9,8 @@ from typing import Any
 
 from opsmith.backends import store
 from opsmith.backends.cpu import layout
-from opsmith.backends.kernel import Kernel
-from opsmith.core.view import Constant
-from opsmith.families.launch import Launch, Pointer, Table, leaves
+from opsmith.backends.kernel import Kernel, word_of
+from opsmith.families.launch import Fixed, Guard, Launch, Pointer, Table, leaves
 
 METH_FASTCALL = 0x80
 
@@ -79,13 +78,11 @@ def pack(launch: Launch) -> list[int]:
     for value in leaves(tuple(launch.arguments.values())):
         if isinstance(value, Pointer):
             words += (value.slot + 1, value.offset)
-        elif isinstance(value, Constant):
-            words.append(value.pattern)
         elif isinstance(value, Table):
             tables.append((len(words), value.values))
             words.append(0)
-        elif isinstance(value, int):
-            words.append(value)
+        elif not isinstance(value, Fixed | Guard):
+            words.append(word_of(value))
     for place, values in tables:
         words[place] = len(words)
         words += values

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opsmith.core import dtypes
-from opsmith.core.spec import TensorSpec, dense_strides
+from opsmith.core.spec import ALIGNMENT, TensorSpec, dense_strides
 from opsmith.runtime.arrays.kind import FINGERPRINTS, OwnKind
 
 
@@ -27,7 +27,8 @@ class NumPyKind(OwnKind):
 
     def spec(self, array: Any) -> TensorSpec:
         strides = [stride // array.itemsize for stride in array.strides]
-        return TensorSpec(array.shape, array.dtype, "cpu", strides)
+        aligned = self.address(array) % ALIGNMENT == 0
+        return TensorSpec(array.shape, array.dtype, "cpu", strides, aligned)
 
     def address(self, array: Any) -> int:
         return int(array.ctypes.data)

@@ -18,8 +18,8 @@ def report(fault: Any, item: Any, bound: Any) -> None:
 
 def coordinates(index: Any, axes: Any) -> Any:
     """For each coordinate of a point: as given, wrapped, whether it is bad, and its axis."""
-    for number, (distance, bound, stride) in enumerate(axes):
-        given = get_item(index, distance if number else 0).to(INT64)
+    for distance, bound, stride in axes:
+        given = get_item(index, distance).to(INT64)
         wrapped = given + (given >> 63 & bound) if index.dtype.kind == "i" else given
         yield given, wrapped, wrapped.view(UINT64) >= bound.view(UINT64), bound, stride
 

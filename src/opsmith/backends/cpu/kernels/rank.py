@@ -19,7 +19,7 @@ from opsmith.backends.cpu.vectors import (
 )
 from opsmith.core.dtypes import INT64, limits
 from opsmith.families.combiners import add
-from opsmith.families.rank import LANES
+from opsmith.families.rank.cpu import LANES
 
 
 @traced

@@ -13,30 +13,32 @@ from opsmith.core.dtypes import INT64
 AHEAD = 12
 
 
+def scattered(rows: Any, column: Any, lanes: int) -> Any:
+    """The offsets of columns that span several strided axes."""
+    _, _, sizes, steps = rows
+    rest, offsets = constant(range(lanes), INT64) + column, 0
+    for size, step in zip(sizes, steps, strict=False):
+        rest, offsets = rest // size, rest % size * step + offsets
+    return rest * steps[-1] + offsets
+
+
 @traced
-def read(updates: Any, row: Any, column: Any, inner: Any, lanes: int) -> Any:
-    pointer, row_stride, step = updates
-    return load(pointer + (row * row_stride + column * step), lanes, inner - column, step)
+def read(rows: Any, row: Any, column: Any, inner: Any, lanes: int) -> Any:
+    pointer, row_stride, sizes, steps = rows
+    if sizes:
+        return load_at(pointer + row * row_stride, scattered(rows, column, lanes), inner - column)
+    return load(pointer + (row * row_stride + column * steps[0]), lanes, inner - column, steps[0])
 
 
 @traced
 def write(out: Any, row: Any, column: Any, inner: Any, block: Any, merge: Any) -> None:
-    """Merge a block into a row of the output, whose columns may span several strided axes."""
     pointer, row_stride, sizes, steps = out
-    pointer, count = pointer + row * row_stride, inner - column
-    if sizes:
-        rest, offsets = constant(range(block.lanes), INT64) + column, 0
-        for size, step in zip(sizes, steps, strict=False):
-            rest, offsets = rest // size, rest % size * step + offsets
-        offsets = rest * steps[-1] + offsets
-        if merge:
-            block = apply(merge, cast(load_at(pointer, offsets, count), block), block)
-        store_at(pointer, offsets, block, count)
-        return
-    pointer += column * steps[0]
     if merge:
-        block = apply(merge, cast(load(pointer, block.lanes, count, steps[0]), block), block)
-    store(pointer, block, count, steps[0])
+        block = apply(merge, cast(read(out, row, column, inner, block.lanes), block), block)
+    if sizes:
+        store_at(pointer + row * row_stride, scattered(out, column, block.lanes), block, inner - column)
+    else:
+        store(pointer + (row * row_stride + column * steps[0]), block, inner - column, steps[0])
 
 
 @traced

@@ -21,15 +21,18 @@ def count(
 
 
 def place(
-    task: int, keys: Any, positions: Any, starts: Any, out_keys: Any, out_positions: Any, n: int,
+    task: int, keys: Any, positions: Any, totals: Any, out_keys: Any, out_positions: Any, n: int,
     parts: int, part_length: int, shift: int, bins: int, mask: int, total: int, chunk: int,
     MOST_BINS: int,
 ) -> None:  # fmt: skip
-    own = stack(starts, MOST_BINS)
+    own = stack(totals, MOST_BINS)
     for piece in range(task * chunk, min(total, (task + 1) * chunk)):
         row, part = divmod(piece, parts)
+        start = 0
         for digit in range(bins):
-            own[digit] = starts[(row * bins + digit) * parts + part]
+            line = totals + (row * bins + digit) * parts
+            own[digit] = start + (line[part - 1] if part else 0)
+            start += line[parts - 1]
         for i in range(part * part_length, min(n, (part + 1) * part_length)):
             key = keys[row * n + i]
             slot = own[key >> shift & mask]

@@ -1,0 +1,1 @@
+"""Triton kernels, compiled to cubins and launched through the CUDA driver."""

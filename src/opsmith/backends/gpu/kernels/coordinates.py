@@ -1,0 +1,54 @@
+"""Turning points into offsets, and reporting those that are out of range."""
+
+import triton
+import triton.language as tl
+
+from opsmith.backends.gpu.language import Block, Const, program, report
+
+
+@triton.jit
+def coordinate(points: Block, mask: Block, axis: Block, WRAP: Const) -> Block:
+    """One coordinate of each point: as given, wrapped, whether it is inside, and whether bad."""
+    given = tl.load(points + axis[0], mask, 0)
+    wrapped = given.to(tl.int64)
+    if WRAP and given.dtype.is_int_signed():
+        wrapped = tl.where(given < 0, wrapped + axis[1], wrapped)
+    inside = wrapped.to(tl.uint64) < axis[1].to(tl.uint64)
+    is_bad = mask & ~inside
+    if not WRAP:
+        is_bad &= given >= 0
+    return given, wrapped.to(axis[1].dtype), inside, is_bad
+
+
+@triton.jit
+def resolve(points: Block, mask: Block, axes: Block, WRAP: Const) -> Block:
+    """The points' offsets, which points are inside, and which are bad rather than dropped."""
+    offsets, inside, is_bad = 0, mask, mask & ~mask
+    for k in tl.static_range(len(axes)):
+        _, wrapped, fits, bad = coordinate(points, mask, axes[k], WRAP)
+        offsets, inside, is_bad = offsets + wrapped * axes[k][2], inside & fits, is_bad | bad
+    return offsets, inside, is_bad
+
+
+@triton.jit
+def check(points: Block, is_bad: Block, axes: Block, fault: Block, WRAP: Const) -> None:
+    """Report a bad coordinate, if `resolve` found any."""
+    if tl.max(is_bad.to(tl.int32)) != 0:
+        for k in tl.static_range(len(axes)):
+            given, _, _, bad = coordinate(points, is_bad, axes[k], WRAP)
+            report(fault, given, bad, axes[k][1])
+
+
+@triton.jit
+def locate(
+    keys: Block, index: Block, index_step: Block, axes: Block, fault: Block, count: Block,
+    places: Block, owners: Block, WRAP: Const, BLOCK: Const,
+) -> None:  # fmt: skip
+    """With `owners`, each place also gets the number of any one of its points."""
+    j = program(count) * BLOCK + tl.arange(0, BLOCK)
+    points = index + j * index_step
+    place, inside, is_bad = resolve(points, j < count, axes, WRAP)
+    tl.store(keys + j, tl.where(inside, place, places), j < count)
+    if owners is not None:
+        tl.store(owners + place, j, inside)
+    check(points, is_bad, axes, fault, WRAP)

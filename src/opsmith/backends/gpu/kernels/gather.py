@@ -1,0 +1,43 @@
+"""Gathers straight from memory, and from rows staged on the chip."""
+
+import triton
+import triton.language as tl
+
+from opsmith.backends.gpu.kernels.coordinates import check, resolve
+from opsmith.backends.gpu.kernels.map import offsets_of
+from opsmith.backends.gpu.language import Block, Const, divide, program
+
+
+@triton.jit
+def direct(
+    out: Block, source: Block, source_strides: Block, index: Block, index_strides: Block,
+    axes: Block, fault: Block, divisors: Block, total: Block, GROUPS: Const, WIDTH: Const,
+) -> None:  # fmt: skip
+    """The items of a group share one point."""
+    groups = program(total) * GROUPS + tl.arange(0, GROUPS)[:, None]
+    first, members = groups * WIDTH, tl.arange(0, WIDTH)[None, :]
+    wraps = [divide(groups, divisor) for divisor in divisors]
+    points = index + offsets_of(first, wraps, index_strides)
+    offsets, inside, is_bad = resolve(points, groups < total, axes, True)
+    offsets += offsets_of(first, wraps, source_strides)
+    items = tl.load(source + (offsets + members * source_strides[0]), inside)
+    tl.store(out + (first + members), items, inside)
+    check(points, is_bad, axes, fault, True)
+
+
+@triton.jit
+def staged(
+    out: Block, source: Block, source_row: Block, index: Block, index_row: Block, axes: Block,
+    fault: Block, length: Block, columns: Block, LENGTH: Const, COLUMNS: Const,
+) -> None:  # fmt: skip
+    """Read one row whole, then pick from it in shared memory, where scattered reads are cheap."""
+    row = program(columns)
+    i = tl.arange(0, LENGTH)
+    table = tl.load(source + row * source_row + i, i < length)
+    for start in range(0, columns, COLUMNS):
+        j = start + tl.arange(0, COLUMNS)
+        points = index + row * index_row + j
+        offsets, inside, is_bad = resolve(points, j < columns, axes, True)
+        items = tl.gather(table, tl.where(inside, offsets, 0).to(tl.int32), 0)
+        tl.store(out + row * columns + j, items, j < columns)
+        check(points, is_bad, axes, fault, True)

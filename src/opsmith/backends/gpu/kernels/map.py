@@ -1,0 +1,94 @@
+"""Maps over strided views, and the spreading of a slice among zeros.
+
+A program takes GROUPS groups of WIDTH neighbouring items. An item's offset is its flat position
+times the innermost stride, plus a correction each time that an axis wraps round.
+"""
+
+import triton
+import triton.language as tl
+
+from opsmith.backends.gpu.language import Block, Const, divide, program, report, store, widen
+
+
+@triton.jit
+def offsets_of(first: Block, wraps: Block, strides: Block) -> Block:
+    """The offsets of the items at flat positions `first`, whose axes wrapped `wraps` times."""
+    offsets = first * strides[0]
+    for axis in tl.static_range(len(wraps)):
+        offsets += wraps[axis] * strides[axis + 1]
+    return offsets
+
+
+@triton.jit
+def read(
+    operand: Block, offsets: Block, step: Block, mask: Block, ACCESS: Const, WIDTH: Const
+) -> Block:
+    if ACCESS == "constant":
+        block = operand[None, None]
+    elif ACCESS == "position":
+        block = offsets + tl.arange(0, WIDTH)[None, :] * step
+    elif ACCESS == "repeated":
+        block = widen(tl.load(operand + offsets, mask))
+    else:
+        block = widen(tl.load(operand + (offsets + tl.arange(0, WIDTH)[None, :] * step), mask))
+    return block
+
+
+@triton.jit
+def map_groups(
+    groups: Block, mask: Block, out: Block, operands: Block, strides: Block, divisors: Block,
+    limits: Block, fault: Block, FORMULA: Const, IS_BAD: Const, ACCESS: Const, WIDTH: Const,
+) -> None:  # fmt: skip
+    first = groups * WIDTH
+    wraps = [divide(groups, divisor) for divisor in divisors]
+    blocks: Block = ()
+    for i in tl.static_range(len(operands)):
+        offsets = offsets_of(first, wraps, strides[i])
+        blocks += (read(operands[i], offsets, strides[i][0], mask, ACCESS[i], WIDTH),)
+    if IS_BAD is not None:
+        is_bad = IS_BAD(blocks[0], *limits)
+        report(fault, blocks[0], is_bad if mask is None else is_bad & mask, None)
+    store(out + (first + tl.arange(0, WIDTH)[None, :]), FORMULA(*blocks), mask)
+
+
+@triton.jit
+def strided(
+    out: Block, operands: Block, strides: Block, divisors: Block, total: Block, limits: Block,
+    fault: Block, FORMULA: Const, IS_BAD: Const, ACCESS: Const, GROUPS: Const, WIDTH: Const,
+) -> None:  # fmt: skip
+    start = program(total) * GROUPS
+    groups = start + tl.arange(0, GROUPS)[:, None]
+    # Without a mask, accesses across single-item groups can be wide whatever the total.
+    if WIDTH == 1 and start + GROUPS <= total:
+        map_groups(
+            groups, None, out, operands, strides, divisors, limits, fault, FORMULA, IS_BAD, ACCESS,
+            WIDTH,
+        )  # fmt: skip
+    else:
+        map_groups(
+            groups, groups < total, out, operands, strides, divisors, limits, fault, FORMULA,
+            IS_BAD, ACCESS, WIDTH,
+        )  # fmt: skip
+
+
+@triton.jit
+def pick(coordinate: Block, axis: Block) -> Block:
+    """The source's offset for a coordinate of the output, and whether the slice has it."""
+    _, start, step, count, stride = axis
+    item = divide(tl.maximum(coordinate - start, 0), step)
+    return item * stride, (start + item * step[0] == coordinate) & (item < count)
+
+
+@triton.jit
+def spread(out: Block, source: Block, axes: Block, total: Block, GROUPS: Const, WIDTH: Const) -> None:
+    """`axes` runs from the innermost, whose length counts groups."""
+    groups = program(total) * GROUPS + tl.arange(0, GROUPS)[:, None]
+    members = tl.arange(0, WIDTH)[None, :]
+    rest = divide(groups, axes[0][0])
+    offsets, is_picked = pick((groups - rest * axes[0][0][0]) * WIDTH + members, axes[0])
+    for i in tl.static_range(1, len(axes)):
+        above = divide(rest, axes[i][0])
+        offset, has = pick(rest - above * axes[i][0][0], axes[i])
+        offsets, is_picked, rest = offsets + offset, is_picked & has, above
+    items = tl.load(source + offsets, is_picked & (groups < total), 0)
+    tl.store(out + (groups * WIDTH + members), items, groups < total)

@@ -1,0 +1,139 @@
+"""Scatters through sorted keys: each run of equal keys is combined into its place.
+
+The keys are cut into chunks at fixed positions. A run that crosses a chunk's start or end leaves
+a partial result there, under its key, for the next level to combine in the same way. A chunk has
+two such entries; one that it does not need has the key `places`.
+"""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from opsmith.backends.gpu.kernels.rows import pointers_to, read, tile_of, write
+from opsmith.backends.gpu.language import Block, Const, at_compile_time, program, store, unwrapped
+from opsmith.core import lang
+
+combine = lang.Primitive("combine")
+
+
+def within_runs(a: Block, a_starts: Block, b: Block, b_starts: Block) -> Block:
+    return tl.where(b_starts != 0, b, combine(a, b)), a_starts | b_starts
+
+
+@at_compile_time
+def segmented(formula: Any) -> Any:
+    """The combiner of a scan that begins anew wherever a run starts."""
+    return lang.bind(within_runs, {"combine": unwrapped(formula), "tl": tl, "Block": Block}, triton.jit)
+
+
+@triton.jit
+def key_at(keys: Block, j: Block, count: Block, places: Block) -> Block:
+    return tl.load(keys + j, (j >= 0) & (j < count), places)
+
+
+@triton.jit
+def hand_on(
+    next_keys: Block, chunk: Block, live: Block, places: Block, before: Block, first: Block,
+    last: Block, after: Block,
+) -> Block:  # fmt: skip
+    """Write a chunk's two keys for the next level, and tell which of its ends a run crosses."""
+    crosses_start, crosses_end = (first == before) & (first < places), (last == after) & (last < places)
+    tl.store(next_keys + 2 * chunk, tl.where(crosses_start, first, places), live)
+    tl.store(next_keys + 2 * chunk + 1, tl.where(crosses_end, last, places), live)
+    return crosses_start, crosses_end
+
+
+@triton.jit
+def walk(
+    out: Block, base: Block, updates: Block, keys: Block, order: Block, partials: Block,
+    marks: Block, count: Block, places: Block, inner: Block, length: Block, neutral: Block,
+    COMBINE: Const, MERGE: Const, CHUNKS: Const, COLUMNS: Const, BATCH: Const,
+) -> None:  # fmt: skip
+    """For wide rows: threads keep to their columns and walk a chunk, a batch of rows at a time."""
+    block, columns = tile_of(program(count), inner, COLUMNS)
+    chunk = (block * CHUNKS + tl.arange(0, CHUNKS))[:, None]
+    start, wanted = chunk * length, columns < inner
+    before, key = key_at(keys, start - 1, count, places), key_at(keys, start, count, places)
+    first, last = key, key_at(keys, start + length - 1, count, places)
+    total = tl.full((CHUNKS, COLUMNS), neutral, neutral.dtype)
+    head = total
+    for done in range(0, length, BATCH):
+        # All of a batch's loads come before its stores, so that they are in flight together.
+        batch: Block = (key,)
+        rows: Block = ()
+        for j in tl.static_range(BATCH):
+            batch += (key_at(keys, start + done + j + 1, count, places),)
+            rows += (tl.load(order + start + done + j, start + done + j < count),)
+        items: Block = ()
+        bases: Block = ()
+        for j in tl.static_range(BATCH):
+            is_real = wanted & (batch[j] < places)
+            items += (tl.load(pointers_to(updates, rows[j], columns), is_real),)
+            if MERGE is not None:
+                bases += (read(base, batch[j], columns, is_real & (batch[j] != batch[j + 1]), neutral),)
+        for j in tl.static_range(BATCH):
+            total = COMBINE(total, items[j].to(neutral.dtype))
+            ends = (batch[j] != batch[j + 1]) & (batch[j] < places)
+            is_whole = ends & (batch[j] != before)
+            result = total if MERGE is None else MERGE(bases[j], total)
+            store(pointers_to(out, batch[j], columns), result, wanted & is_whole)
+            head = tl.where(ends & ~is_whole, total, head)
+            if marks is not None:
+                tl.store(marks + batch[j], 1, ends)
+            total = tl.where(ends, neutral, total)
+        key = batch[BATCH]
+    if partials is not None:
+        crosses_start, crosses_end = hand_on(partials[0], chunk, start < count, places, before, first, last, key)
+        # A run that crosses both ends never ended, so its head is still neutral.
+        entries = partials[1] + (2 * chunk * inner + columns)
+        tl.store(entries, head, wanted & crosses_start)
+        tl.store(entries + inner, total, wanted & crosses_end)
+
+
+@triton.jit
+def scan(
+    out: Block, base: Block, updates: Block, keys: Block, order: Block, partials: Block,
+    marks: Block, count: Block, places: Block, inner: Block, neutral: Block, COMBINE: Const,
+    MERGE: Const, ROWS: Const, COLUMNS: Const,
+) -> None:  # fmt: skip
+    """For narrow rows and for partial results: a chunk is one tile, scanned run by run."""
+    chunk, columns = tile_of(program(count), inner, COLUMNS)
+    start = chunk * ROWS
+    j = start + tl.arange(0, ROWS)[:, None]
+    key, following = key_at(keys, j, count, places), key_at(keys, j + 1, count, places)
+    before, after = key_at(keys, start - 1, count, places), key_at(keys, start + ROWS, count, places)
+    if tl.min(key) < places:
+        is_real = (key < places) & (columns < inner)
+        rows = j if order is None else tl.load(order + j, j < count)
+        items = read(updates, rows, columns, is_real, neutral)
+        starts = tl.broadcast_to((key != key_at(keys, j - 1, count, places)).to(tl.int32), items.shape)
+        totals, _ = tl.associative_scan((items, starts), 0, segmented(COMBINE))
+        if MERGE is None:
+            totals = COMBINE(totals, neutral)  # a sum starts from +0.0
+        ends = key != following
+        write(out, base, key, columns, is_real & ends & (key != before), totals, MERGE)
+        if marks is not None:
+            tl.store(marks + key, 1, ends & (key < places))
+        if partials is not None:
+            is_partial = tl.where(ends, key == before, j == start + ROWS - 1)
+            entry = 2 * chunk + ~ends
+            tl.store(partials[1] + (entry * inner + columns), totals, is_real & is_partial)
+    if partials is not None:
+        first, last = key_at(keys, start, count, places), key_at(keys, start + ROWS - 1, count, places)
+        hand_on(partials[0], chunk, start < count, places, before, first, last, after)
+        is_spanned = (before == after) & (first == last) & (first == before) & (first < places)
+        tl.store(partials[1] + (2 * chunk * inner + columns), neutral, is_spanned & (columns < inner))
+
+
+@triton.jit
+def untouched(
+    out: Block, base: Block, marks: Block, places: Block, inner: Block, empty: Block, ROWS: Const,
+    COLUMNS: Const,
+) -> None:  # fmt: skip
+    """Give the places that no run reached their row of `base`, or the empty result."""
+    block, columns = tile_of(program(places), inner, COLUMNS)
+    row = (block * ROWS + tl.arange(0, ROWS))[:, None]
+    mask = (tl.load(marks + row, row < places, 1) == 0) & (columns < inner)
+    items = empty if base is None else tl.load(pointers_to(base, row, columns), mask)
+    store(pointers_to(out, row, columns), items, mask)

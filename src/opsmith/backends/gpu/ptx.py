@@ -1,0 +1,118 @@
+"""The NVIDIA instructions that Triton does not offer.
+
+Those that work across a warp take blocks with one item per thread, so that item i is in lane
+i % 32 of warp i // 32. Shared memory is addressed in bytes, and holds 32- or 64-bit integers.
+"""
+
+from typing import TypeAlias
+
+import triton
+import triton.language as tl
+
+Block: TypeAlias = tl.tensor
+Const: TypeAlias = tl.constexpr
+
+
+@triton.jit
+def overlap_launches() -> None:
+    """Wait for the kernel before, then let the next one start up while this one runs."""
+    text: Const = "griddepcontrol.wait; griddepcontrol.launch_dependents; mov.u32 $0, 0;"
+    tl.inline_asm_elementwise(text, "=r,~{memory}", [], tl.int32, False, 1)
+
+
+@triton.jit
+def thread() -> Block:
+    return tl.inline_asm_elementwise("mov.u32 $0, %tid.x;", "=r", [], tl.int32, True, 1)
+
+
+@triton.jit
+def log2(x: Block) -> Block:
+    """Within 2**-22, absolute for x in [0.5, 2] and relative elsewhere."""
+    return tl.inline_asm_elementwise("lg2.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+
+
+@triton.jit
+def count_bits(x: Block) -> Block:
+    return tl.inline_asm_elementwise("popc.b32 $0, $1;", "=r,r", [x], tl.int32, True, 1)
+
+
+@triton.jit
+def highest_bit(x: Block) -> Block:
+    """The position of the highest set bit, or -1."""
+    return tl.inline_asm_elementwise("bfind.u32 $0, $1;", "=r,r", [x], tl.int32, True, 1)
+
+
+@triton.constexpr_function
+def peers_text(bits: int) -> str:
+    vote = (
+        "and.b32 t, $1, {}; setp.ne.u32 p, t, 0; vote.sync.ballot.b32 t, p, -1; "
+        "@!p not.b32 t, t; and.b32 same, same, t; "
+    )
+    votes = "".join([vote.format(1 << bit) for bit in range(bits)])
+    return "{ .reg .pred p; .reg .b32 t, same; mov.b32 same, -1; " + votes + "mov.b32 $0, same; }"
+
+
+@triton.jit
+def peers(digit: Block, BITS: Const) -> Block:
+    """A bit for each lane that has this lane's digit. match.any slows down as digits differ."""
+    return tl.inline_asm_elementwise(peers_text(BITS), "=r,r", [digit], tl.int32, False, 1)
+
+
+@triton.jit
+def shuffle(x: Block, lane: Block) -> Block:
+    """The 32-bit integer that another lane holds."""
+    text: Const = "shfl.sync.idx.b32 $0, $1, $2, 31, -1;"
+    return tl.inline_asm_elementwise(text, "=r,r,r", [x, lane], tl.int32, False, 1)
+
+
+@triton.constexpr_function
+def allocation_text(size: int) -> str:
+    return "{ .shared .align 16 .b8 room[" + str(size) + "]; mov.u32 $0, room; }"
+
+
+@triton.jit
+def allocate(BYTES: Const) -> Block:
+    """The address of shared memory of the program's own; 48 KiB at most, in all."""
+    return tl.inline_asm_elementwise(allocation_text(BYTES), "=r", [], tl.int32, False, 1)
+
+
+@triton.jit
+def load(address: Block, DTYPE: Const) -> Block:
+    if tl.int64 == DTYPE:
+        x = tl.inline_asm_elementwise(
+            "ld.volatile.shared.b64 $0, [$1];", "=l,r", [address], tl.int64, False, 1
+        )
+    else:
+        x = tl.inline_asm_elementwise(
+            "ld.volatile.shared.b32 $0, [$1];", "=r,r", [address], tl.int32, False, 1
+        )
+    return x
+
+
+@triton.constexpr_function
+def predicated(instruction: str) -> str:
+    return "{ .reg .pred p; setp.ne.u32 p, $3, 0; @p " + instruction + " }"
+
+
+@triton.jit
+def store(address: Block, x: Block, mask: Block) -> None:
+    operands = [address, x, tl.where(mask, 1, 0)]
+    if x.dtype == tl.int64:
+        text: Const = predicated("st.volatile.shared.b64 [$1], $2;")
+        tl.inline_asm_elementwise(text, "=r,r,l,r", operands, tl.int32, False, 1)
+    else:
+        text: Const = predicated("st.volatile.shared.b32 [$1], $2;")  # type: ignore[no-redef]
+        tl.inline_asm_elementwise(text, "=r,r,r,r", operands, tl.int32, False, 1)
+
+
+@triton.jit
+def increment(address: Block, mask: Block) -> None:
+    text: Const = predicated("red.shared.add.u32 [$1], 1;")
+    operands = [address, address, tl.where(mask, 1, 0)]
+    tl.inline_asm_elementwise(text, "=r,r,r,r", operands, tl.int32, False, 1)
+
+
+@triton.jit
+def sync_warp() -> None:
+    """Order the warp's accesses to shared memory."""
+    tl.inline_asm_elementwise("bar.warp.sync -1;", "=r", [], tl.int32, False, 1)

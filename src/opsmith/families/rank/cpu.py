@@ -1,0 +1,73 @@
+"""Tiling of top-k for the CPU."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from opsmith.core.dtypes import counter_for
+from opsmith.core.view import View
+from opsmith.families.launch import Launches, Target, cdiv, launch
+from opsmith.families.rank.keys import as_signed
+
+if TYPE_CHECKING:
+    from opsmith.families.rank import TopK
+
+# Up to this many winners are ordered by comparing all pairs.
+MOST_RANKED = 256
+LANES = 16
+
+
+def tile(problem: TopK, target: Target) -> Launches:
+    outer, n, inner = problem.x.shape
+    rows, k = outer * inner, problem.k
+    wanted, _ = target.share(problem.x.size, problem.x.dtype.itemsize)
+    parts = min(cdiv(min(wanted, target.cores), rows), n // (64 * k))
+    if parts > 1:
+        candidates = problem.candidates(parts * k)
+        yield from select(candidates, parts, target)
+        # The order must not depend on the number of parts, which follows the threads.
+        yield from problem.among(candidates, target)
+    elif k <= MOST_RANKED or not problem.sorted:
+        yield from select(problem, 1, target)
+    elif 2 * k > n:
+        yield from problem.by_sorting(target)
+    else:
+        candidates = problem.candidates(k)
+        yield from select(candidates, 1, target)
+        yield from problem.among(candidates, target, by_sorting=True)
+
+
+def select(problem: TopK, parts: int, target: Target) -> Launches:
+    """Find the best of each of `parts` stretches of every row, and put them side by side."""
+    arguments = problem.arguments()
+    k, longest = problem.k // parts, cdiv(problem.x.shape[1], parts) + parts
+    total = arguments.pop("rows") * parts
+    tasks, chunk = target.share(total, longest * problem.x.dtype.itemsize + 256)
+    # A block of vectors yields one maximum per lane. With some four blocks per winner, most
+    # blocks are never read again; a short row still needs twice as many maxima as winners.
+    vectors = cdiv(longest, LANES)
+    block = min(max(4, vectors // (4 * k)), 64)
+    block = vectors if vectors <= 32 and 2 * k <= LANES else block
+    block = min(block, longest // (2 * k))
+    capacity = min(longest, 4 * k + 64)
+    room = cdiv(capacity + (block + 2) * LANES, LANES) * LANES
+    maxima = (cdiv(vectors, block) + 1) * LANES if block > 1 else 0
+    key = arguments["key_constants"][0].dtype
+    yield launch(
+        "rank.select",
+        tasks,
+        values=as_signed(problem.values),
+        indices=problem.indices,
+        k=k,
+        parts=parts,
+        block=block * LANES if block > 1 else 0,
+        capacity=capacity,
+        keys=(View.new((tasks, room + maxima), key), room + maxima),
+        positions=(View.new((tasks, room), counter_for(longest)), room),
+        total=total,
+        chunk=chunk,
+        SORTED=problem.sorted,
+        **arguments,
+    )
+
+

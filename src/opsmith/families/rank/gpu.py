@@ -1,0 +1,94 @@
+"""Tiling of top-k for the GPU."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from opsmith.core.view import View
+from opsmith.families.launch import Fixed, Launches, Multiple, Target, cdiv, launch, power_of_two
+from opsmith.families.rank.keys import as_signed
+
+if TYPE_CHECKING:
+    from opsmith.families.rank import TopK
+
+MOST_HELD = 1 << 14  # keys in the registers of one program
+MOST_PAIRED = 128  # up to this many winners are ordered by comparing all pairs
+MAXIMA_TILE = 4096
+KEYS_PER_THREAD = 16
+SHORT_ROWS = (8, 4)
+
+
+def tile(problem: TopK, target: Target) -> Launches:
+    n, k = problem.x.shape[1], problem.k
+    if problem.x.dtype.itemsize <= 4 and k <= 32 and n <= (2048 if k <= 8 else 512):
+        yield from short_rows(problem, target)
+    elif 4 * power_of_two(k) <= MOST_HELD:
+        yield from descend(problem, target)
+    else:
+        yield from problem.by_sorting(target)
+
+
+def short_rows(problem: TopK, target: Target) -> Launches:
+    arguments = problem.arguments()
+    length, warps = max(4, power_of_two(problem.x.shape[1])), 1
+    each = max(1, 256 // length)
+    if arguments["rows"] >= 64 * target.cores * each and length <= 256:
+        each, warps = SHORT_ROWS[0] * each, SHORT_ROWS[1]
+    yield launch(
+        "rank.short_rows",
+        cdiv(arguments["rows"], each),
+        warps,
+        values=as_signed(problem.values),
+        indices=problem.indices,
+        k=problem.k,
+        ROWS=each,
+        N=length,
+        K=8 if problem.k <= 8 else 32,
+        **arguments,
+    )
+
+
+def descend(problem: TopK, target: Target) -> Launches:
+    arguments = problem.arguments()
+    rows, n = arguments.pop("rows"), problem.x.shape[1]
+    winners = max(16, power_of_two(problem.k))
+    widest = MOST_HELD // winners // (2 if problem.x.dtype.itemsize == 8 and winners < 2048 else 1)
+    # The fewest levels that fit, except that a pass over maxima beats selecting among many items.
+    depth = int(n > 16 * winners and (n > 4096 or rows > 8 * target.cores))
+    while winners * widest ** (depth + 1) < n:
+        depth += 1
+    group = 2
+    while winners * group ** (depth + 1) < n:
+        group *= 2
+
+    levels: list[tuple[View, Multiple]] = []
+    source = dict(arguments)
+    for _ in range(depth):
+        groups = cdiv(n, group)
+        stride = Multiple(cdiv(groups, 4) * 4, 4)  # padded with the worst key
+        maxima = View.new([rows, stride.value], arguments["key_constants"][0].dtype)
+        each = min(max(1, MAXIMA_TILE // group), max(16, power_of_two(groups)))
+        yield launch(
+            "rank.group_maxima",
+            rows * cdiv(groups, each),
+            maxima=(maxima, stride),
+            GROUPS=each,
+            GROUP=group,
+            **source,
+        )
+        n = stride.value
+        source |= {"x": (maxima, stride, Fixed(1), Fixed(0)), "inner": Fixed(1), "n": stride, "KEY": None}
+        levels.insert(0, (maxima, stride))
+    yield launch(
+        "rank.descend",
+        rows,
+        min(32, max(1, winners * group // (32 * KEYS_PER_THREAD))),
+        values=as_signed(problem.values),
+        indices=problem.indices,
+        k=problem.k,
+        levels=tuple(levels),
+        K=winners,
+        GROUP=group,
+        SORT=("pairs" if winners <= MOST_PAIRED else "bitonic") if problem.sorted else None,
+        **arguments,
+    )

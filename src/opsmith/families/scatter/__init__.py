@@ -1,0 +1,86 @@
+"""The scatter family: out[at[j]] = combine(out[at[j]], updates[j]), in an order that is fixed."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from opsmith.core.lang import Formula
+from opsmith.core.view import Constant, View, merge_axes
+from opsmith.families.combiners import Combiner
+from opsmith.families.coordinates import Coordinates
+from opsmith.families.launch import Launches, Target, stride, unit, vector_items
+from opsmith.families.map import copy, fill
+from opsmith.families.scatter import cpu, gpu
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """The updates of each place are combined, then merged with the row that `base` has there."""
+
+    combiner: Combiner | None  # None: the last update overwrites the row
+    out: View  # its leading axes are the places; dense unless it is `base` itself
+    at: Coordinates
+    updates: View
+    base: View | None = None  # None: a place without updates holds the combiner's empty result
+    merge: Formula | None = None
+
+    @property
+    def inner(self) -> int:
+        return math.prod(self.out.shape[len(self.at.bounds) :])
+
+    @property
+    def is_in_place(self) -> bool:
+        return self.base == self.out
+
+    def tile(self, target: Target) -> Launches:
+        if not self.out.size or not self.at.count:
+            yield from self.at.check(target)
+            yield from self.prefill(target)
+        elif not has_rows(self.updates, len(self.at.shape)):
+            dense = View.new(self.updates.shape, self.updates.dtype)
+            yield from copy(self.updates, dense).tile(target)
+            yield from replace(self, updates=dense).tile(target)
+        elif self.base and not self.is_in_place and not has_rows(self.base, len(self.at.bounds)):
+            yield from self.prefill(target)
+            yield from replace(self, base=self.out).tile(target)
+        else:
+            yield from (gpu if target.is_gpu else cpu).tile(self, target)
+
+    def prefill(self, target: Target) -> Launches:
+        """Give every place the row that it has if no update reaches it."""
+        if self.base is None:
+            yield from fill(self.out, self.empty(self.out)).tile(target)
+        elif not self.is_in_place:
+            yield from copy(self.base, self.out).tile(target)
+
+    def empty(self, like: View) -> Constant:
+        assert self.combiner is not None
+        return Constant.of(self.combiner.empty(like.dtype), like.dtype)
+
+    def neutral(self, target: Target, serial: bool = False) -> Constant:
+        """What an accumulator starts from."""
+        assert self.combiner is not None
+        dtype = self.combiner.accumulator(self.combiner.operand(self.out).dtype, target, serial)
+        if self.base is None and self.combiner.rounds:
+            return Constant.of(self.combiner.empty(dtype), dtype)
+        return self.combiner.identity(dtype)
+
+    def rows(self, view: View) -> tuple[Any, ...]:
+        """A view as kernels take it: pointer, row stride, and the columns' axes from the innermost.
+
+        Columns come in the order in which the output has them in memory.
+        """
+        view = self.combiner.operand(view) if self.combiner else view.bits()
+        own = self.out.strides[len(self.at.bounds) :]
+        depth = view.ndim - len(own)
+        order = [depth + axis for axis in sorted(range(len(own)), key=lambda a: -abs(own[a]))]
+        _, ((row,),) = merge_axes(view.shape[:depth], [view.strides[:depth]])
+        columns = view.permute(order)
+        sizes, (steps,) = merge_axes(columns.shape, [columns.strides])
+        innermost = unit(steps[-1] if self.inner > 1 else 1)
+        return view, stride(row, vector_items(view)), sizes[:0:-1], (innermost, *steps[-2::-1])
+
+
+def has_rows(view: View, depth: int) -> bool:
+    """Whether the first `depth` axes act as one."""
+    return len(merge_axes(view.shape[:depth], [view.strides[:depth]])[0]) == 1

@@ -1,0 +1,230 @@
+"""Tiling of scatters for the GPU. No variant uses an atomic whose order could show in a result."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from opsmith.core.dtypes import UINT8, counter_for
+from opsmith.core.view import Constant, View
+from opsmith.families.launch import (
+    Fixed,
+    Launches,
+    Target,
+    cdiv,
+    divisor,
+    launch,
+    multiple,
+    power_of_two,
+    vector_items,
+)
+from opsmith.families.map import fill
+from opsmith.families.sort import sort
+
+if TYPE_CHECKING:
+    from opsmith.families.scatter import Scatter
+
+# Searching reads every point once per program. Up to this much it beats the launches of a sort.
+MOST_SEARCHED = 1 << 25
+MOST_SLOTS = 1024  # in a table of accumulators in shared memory
+THREADS = 128
+LANES_PER_CORE = 4096
+BATCH = 8  # rows that a thread has in flight
+
+
+def tile(scatter: Scatter, target: Target) -> Launches:
+    count, places, inner = scatter.at.count, scatter.at.places, scatter.inner
+    searchers = min(count, places)
+    if count * inner <= 1 << 18 and count <= 8192 and searchers * count * max(inner, 4) <= MOST_SEARCHED:
+        yield from by_search(scatter, target)
+    elif scatter.combiner is None:
+        yield from by_overwriting(scatter, target)
+    elif places * inner <= MOST_SLOTS and inner <= 16:
+        yield from by_tables(scatter, target)
+    else:
+        yield from by_runs(scatter, target)
+
+
+def writing(scatter: Scatter) -> dict[str, Any]:
+    base = scatter.base and scatter.rows(scatter.base)
+    return {"out": scatter.rows(scatter.out), "base": base, "MERGE": scatter.merge}
+
+
+def empty_result(scatter: Scatter, target: Target) -> Constant | None:
+    """For a kernel that also writes the places without updates; None if they stay as they are."""
+    if scatter.is_in_place:
+        return None
+    assert scatter.combiner is not None
+    dtype = scatter.neutral(target).dtype
+    return Constant.of(scatter.combiner.empty(scatter.out.dtype), dtype)
+
+
+def columns_of(scatter: Scatter, most: int) -> dict[str, Any]:
+    inner = scatter.inner
+    return {
+        "inner": multiple(inner, vector_items(scatter.out)) if inner > 1 else Fixed(1),
+        "COLUMNS": min(most, power_of_two(inner)),
+    }
+
+
+def by_search(scatter: Scatter, target: Target) -> Launches:
+    count, places = scatter.at.count, scatter.at.places
+    by_point = places > count and (scatter.is_in_place or places * count > 1 << 18)
+    if by_point:
+        yield from scatter.prefill(target)
+    columns = columns_of(scatter, 64)
+    points = yield from scatter.at.listed(target)
+    yield launch(
+        "scatter.search",
+        (count if by_point else places) * cdiv(scatter.inner, columns["COLUMNS"]),
+        updates=scatter.rows(scatter.updates),
+        count=count,
+        neutral=scatter.combiner and scatter.neutral(target),
+        empty=None if by_point else empty_result(scatter, target),
+        COMBINE=scatter.combiner and scatter.combiner.formula,
+        BY_POINT=by_point,
+        ROWS=min(512, 2048 // columns["COLUMNS"]),
+        **writing(scatter),
+        **columns,
+        **points,
+    )
+
+
+def by_overwriting(scatter: Scatter, target: Target) -> Launches:
+    count, places = scatter.at.count, scatter.at.places
+    sizes = {"count": count, "places": places}
+    order = owners = None
+    if places <= 4 * count + (1 << 17):
+        owners = View.new([places], counter_for(count))
+        keys = yield from scatter.at.locate(target, owners)
+        yield launch("scatter.claim", cdiv(count, 512), keys=keys, owners=owners, BLOCK=512, **sizes)
+    else:
+        keys = yield from scatter.at.locate(target)
+        keys, order = yield from sort(keys.reshape([1, count]), places.bit_length(), target)
+    tile_items = 4 * THREADS * vector_items(scatter.out)
+    columns = columns_of(scatter, tile_items)
+    rows = min(1024, tile_items // columns["COLUMNS"])
+    yield launch(
+        "scatter.overwrite",
+        cdiv(count, rows) * cdiv(scatter.inner, columns["COLUMNS"]),
+        out=scatter.rows(scatter.out),
+        updates=scatter.rows(scatter.updates),
+        keys=keys,
+        order=order,
+        owners=owners,
+        ROWS=rows,
+        **columns,
+        **sizes,
+    )
+
+
+def by_tables(scatter: Scatter, target: Target) -> Launches:
+    assert scatter.combiner is not None
+    items, slots = scatter.updates.size, scatter.at.places * scatter.inner
+    step = THREADS * BATCH
+    length = cdiv(cdiv(items, 8 * target.cores), step) * step
+    tables = cdiv(items, length)
+    neutral = scatter.neutral(target, serial=True)
+    marked = scatter.base is not None or not scatter.combiner.rounds
+    shared = {
+        "totals": View.new([tables, slots], neutral.dtype),
+        "marks": View.new([tables, slots], UINT8) if marked else None,
+        "slots": slots,
+        "neutral": neutral,
+        "COMBINE": scatter.combiner.formula,
+    }
+    points = yield from scatter.at.listed(target)
+    yield launch(
+        "scatter.accumulate",
+        tables,
+        updates=scatter.rows(scatter.updates),
+        items=items,
+        inner=divisor(scatter.inner),
+        length=length,
+        like=scatter.neutral(target),
+        BITS=8 if slots <= 256 else 10,
+        THREADS=THREADS,
+        BATCH=BATCH,
+        **shared,
+        **points,
+    )
+    yield launch(
+        "scatter.finish",
+        cdiv(slots, 4),
+        tables=tables,
+        inner=scatter.inner,
+        empty=empty_result(scatter, target),
+        TABLES=256,
+        SLOTS=4,
+        **shared,
+        **writing(scatter),
+    )
+
+
+def by_runs(scatter: Scatter, target: Target) -> Launches:
+    assert scatter.combiner is not None
+    count, places, inner = scatter.at.count, scatter.at.places, scatter.inner
+    keys = yield from scatter.at.locate(target)
+    keys, order = yield from sort(keys.reshape([1, count]), places.bit_length(), target)
+    # When most places get updates, writing only the others afterwards saves a pass over them all.
+    marks = None
+    if not scatter.is_in_place and places <= 4 * count and scatter.out.buffer.nbytes > target.cores << 17:
+        marks = View.new([places], UINT8)
+        yield from fill(marks, Constant(0, UINT8)).tile(target)
+    else:
+        yield from scatter.prefill(target)
+
+    neutral = scatter.neutral(target)
+    shared = {"places": places, "neutral": neutral, "COMBINE": scatter.combiner.formula, **writing(scatter)}
+    level: dict[str, Any] | None = {
+        "updates": scatter.rows(scatter.updates),
+        "keys": keys,
+        "order": order,
+        "marks": marks,
+        "count": count,
+    }
+    is_wide = inner * scatter.out.dtype.itemsize > 32
+    while level:
+        count, sizes = level["count"], dict[str, Any]()
+        if is_wide:
+            # Rows that allow no wide loads go one item to a thread.
+            vector = vector_items(scatter.out) if inner % vector_items(scatter.out) == 0 else 1
+            columns = columns_of(scatter, 32 * vector)
+            per_program = max(1, THREADS * vector // columns["COLUMNS"])
+            # Enough chunks to fill the GPU a few times over; more would only add partial results.
+            length = count * inner // (vector * target.cores * LANES_PER_CORE)
+            length = min(256, max(2 * BATCH, power_of_two(length)))
+            sizes = {"length": length, "CHUNKS": per_program, "BATCH": BATCH}
+        else:
+            columns, per_program = columns_of(scatter, 8), 1
+            length = min(1024, 2048 // columns["COLUMNS"])
+            sizes = {"ROWS": length}
+        chunks = cdiv(count, length)
+        partials = View.new([2 * chunks], keys.dtype), View.new([2 * chunks, inner], neutral.dtype)
+        yield launch(
+            "runs.walk" if is_wide else "runs.scan",
+            cdiv(chunks, per_program) * cdiv(inner, columns["COLUMNS"]),
+            partials=partials if chunks > 1 else None,
+            **level,
+            **columns,
+            **sizes,
+            **shared,
+        )
+        rows = (partials[1], columns["inner"], (), (Fixed(1),))
+        following = {"updates": rows, "keys": partials[0], "order": None, "marks": None}
+        level, is_wide = {**following, "count": 2 * chunks} if chunks > 1 else None, False
+
+    if marks:
+        tile_items = 4 * THREADS * vector_items(scatter.out)
+        columns = columns_of(scatter, tile_items)
+        rows_each = min(1024, tile_items // columns["COLUMNS"])
+        yield launch(
+            "runs.untouched",
+            cdiv(places, rows_each) * cdiv(inner, columns["COLUMNS"]),
+            out=shared["out"],
+            base=shared["base"],
+            marks=marks,
+            places=places,
+            empty=empty_result(scatter, target),
+            ROWS=rows_each,
+            **columns,
+        )

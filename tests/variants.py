@@ -1,0 +1,125 @@
+"""Calls whose sizes reach each kernel variant and its tails.
+
+Tiling follows the number of cores, so each call is a function of `cores`: the same variant then
+runs on a real GPU and, at a fraction of the size, on the two multiprocessors of the interpreter.
+"""
+
+import numpy as np
+from reference import BFLOAT16
+
+F16, F32, F64 = np.float16, np.float32, np.float64
+random = np.random.default_rng
+
+
+def normal(*shape, dtype=F32):
+    return random(shape).standard_normal(shape).astype(dtype)
+
+
+def uniform(*shape, low=0.0, high=1.0, dtype=F32):
+    return random(shape).uniform(low, high, shape).astype(dtype)
+
+
+def integers(*shape, high, low=0, dtype=np.int64):
+    return random((1, *shape)).integers(low, high, shape).astype(dtype)
+
+
+def counts(*shape, dtype=F32):
+    """Small whole numbers, whose sums are exact in any order."""
+    return integers(*shape, low=-3, high=4, dtype=dtype)
+
+
+def factors(*shape, dtype=F32):
+    """Mostly signs, and few enough powers of two that any order of multiplying is exact."""
+    powers = np.where(uniform(*shape) < 0.01, integers(*shape, low=-1, high=2), 0)
+    return (np.where(normal(*shape) < 0, -1.0, 1.0) * 2.0**powers).astype(dtype)
+
+
+def mask(*shape):
+    return normal(*shape) > 0
+
+
+def skewed(count, places):
+    return (places ** uniform(count, dtype=F64)).astype(np.int64) - 1
+
+
+def special(x):
+    """With NaNs of both signs, infinities and signed zeros sprinkled in."""
+    values = np.array([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0], x.dtype)
+    x.flat[integers(24, high=x.size)] = np.tile(values, 4)
+    return x
+
+
+# fmt: off
+CALLS = {
+    "map flat with a tail": lambda c: ("masked_fill", normal(c * 2500 + 3), mask(c * 2500 + 3), 2.5),
+    "map broadcast rows": lambda c: ("masked_fill", normal(c, 5, 264, dtype=BFLOAT16), mask(5, 264), -np.inf),
+    "map broadcast odd rows": lambda c: ("select", mask(c * 9, 1), normal(c * 9, 131, dtype=F64), normal(131, dtype=F64)),
+    "map transposed": lambda c: ("select", mask(c * 40, 70), normal(70, c * 40).T, 0.0),
+    "map converted fill": lambda c: ("masked_fill", counts(c * 999, dtype=np.int8), mask(c * 999), uniform(c * 999, high=127)),
+    "map logit": lambda c: ("logit", special(uniform(c * 2001)), 1e-3),
+    "map logit double": lambda c: ("logit", special(uniform(c * 1001, dtype=F64))),
+    "map logit_grad": lambda c: ("logit_grad", uniform(c * 2001, dtype=BFLOAT16), normal(c * 2001, dtype=BFLOAT16)),
+    "map shrink": lambda c: ("shrink", special(normal(c * 2001, dtype=F16)), 0.5, 0.25),
+    "map one_hot": lambda c: ("one_hot", integers(c * 11, low=-2, high=102), 100),
+    "map one_hot leading": lambda c: ("one_hot", integers(c * 301, high=3, dtype=np.uint8), 3, 1, 0, 0),
+    "map range": lambda c: ("range", 0.5, c * 300.0, 0.25),
+    "copy tile": lambda c: ("tile", normal(c * 3, 64), [3, 2]),
+    "copy unaligned": lambda c: ("slice", normal(c * 9, 256, dtype=F16), [1, 3], [-1, 248]),
+    "copy every other": lambda c: ("strided_slice", normal(c * 9, 264), [0, 1], [c * 9, 264], [1, 2]),
+    "copy reversed": lambda c: ("reverse", normal(c * 9, 264), 1),
+    "copy pixels": lambda c: ("reverse", integers(c * 3, 208, 3, high=256, dtype=np.uint8), 1),
+    "copy channels": lambda c: ("reverse", integers(c * 3, 203, 3, high=256, dtype=np.uint8), 2),
+    "spread every other": lambda c: ("strided_slice_grad", normal(c * 3, 1100), [c * 3, 2200], [0, 1], [c * 3, 2200], [1, 2]),
+    "spread block": lambda c: ("strided_slice_grad", normal(c, 20, 70, dtype=F16), [c + 2, 61, 75], [1, 59, 2], [-1, 0, 72], [1, -3, 1]),
+    "gather rows": lambda c: ("gather", normal(c * 600, 128), integers(c * 21, low=-50, high=50)),
+    "gather narrow rows": lambda c: ("gather", normal(c * 400, 3), integers(c * 700, high=c * 400, dtype=np.int32)),
+    "gather long rows": lambda c: ("gather", normal(5, 4200), integers(c, high=5)),
+    "gather strided rows": lambda c: ("gather", normal(40, 50).T, integers(c * 9, high=50)),
+    "gather columns": lambda c: ("gather", normal(c * 2, 1000), integers(1100, low=-1000, high=1000), 1),
+    "gather items": lambda c: ("gather_d", normal(c * 2, 4100, dtype=F16), 1, integers(c * 2, 4200, high=4100)),
+    "gather points": lambda c: ("gather_nd", normal(9, 11, 64), integers(c * 19, 2, low=-9, high=9)),
+    "scan short rows": lambda c: ("cumsum", counts(c * 300, 16), 1),
+    "scan odd rows": lambda c: ("cumsum", counts(c * 30, 191, dtype=np.int8), 1, True),
+    "scan long rows": lambda c: ("cumsum", counts(c * 4, 9000, dtype=BFLOAT16), 1),
+    "scan reversed rows": lambda c: ("cumsum", counts(c, 9000), 1, True, True),
+    "scan vector": lambda c: ("cumsum", counts(c * 75_000 + 1)),
+    "scan double vector": lambda c: ("cumsum", counts(2, c * 10_001, dtype=F64), 1, False, True),
+    "scan columns": lambda c: ("cumsum", counts(300, c * 64 + 4)),
+    "scan wide columns": lambda c: ("cumsum", counts(c, 5, 2100, dtype=np.int64), 1, True, True),
+    "scan tall columns": lambda c: ("cumsum", counts(c * 2500, 16, dtype=np.int32)),
+    "scan tall odd columns": lambda c: ("cumsum", counts(c * 9000, 3, dtype=F64), 0, True),
+    "scan product rows": lambda c: ("cumprod", uniform(c * 30, 192, low=0.9, high=1.1), 1, True),
+    "scan product vector": lambda c: ("cumprod", factors(c * 6000)),
+    "scan product columns": lambda c: ("cumprod", factors(700, c * 20, dtype=F64), 0, False, True),
+    "scatter tiny": lambda c: ("unsorted_segment_sum", counts(256, 16), integers(256, low=-2, high=32), 34),
+    "scatter tiny sparse": lambda c: ("inplace_sub", counts(5000, 70, dtype=F16), integers(20, low=-9, high=9), counts(20, 70, dtype=F16)),
+    "scatter tiny update": lambda c: ("inplace_update", normal(50, 5), integers(20, high=9), normal(20, 5)),
+    "scatter few places": lambda c: ("unsorted_segment_sum", counts(c * 9001), integers(c * 9001, low=-9, high=256), 256),
+    "scatter few places max": lambda c: ("unsorted_segment_max", special(normal(c * 4500, 3, dtype=F16)), skewed(c * 4500, 200), 300),
+    "scatter few places add": lambda c: ("scatter_nd_add", counts(9, 9, dtype=np.int64), integers(c * 4500, 2, high=8), counts(c * 4500, dtype=np.int64)),
+    "scatter segments": lambda c: ("unsorted_segment_sum", counts(c * 2200, 64), integers(c * 2200, low=-5, high=c * 700), c * 700),
+    "scatter skewed": lambda c: ("unsorted_segment_sum", counts(c * 2100, 128, dtype=BFLOAT16), skewed(c * 2100, 3000), 3000),
+    "scatter sorted": lambda c: ("unsorted_segment_min", special(normal(c * 4200, 20)), np.sort(skewed(c * 4200, 999)), 999),
+    "scatter one segment": lambda c: ("unsorted_segment_prod", factors(c * 4200, 9, dtype=F64), np.full(c * 4200, 77), 200),
+    "scatter narrow": lambda c: ("unsorted_segment_max", counts(c * 9000, dtype=np.int16), skewed(c * 9000, 300_000), 300_000),
+    "scatter dense add": lambda c: ("scatter_nd_add", counts(c * 250, 600), integers(c * 300, 1, high=c * 250), counts(c * 300, 600)),
+    "scatter dense points": lambda c: ("scatter_nd", integers(c * 300, 2, high=c, dtype=np.int32), counts(c * 300, 500), [c, 260, 500]),
+    "scatter strided target": lambda c: ("inplace_add", counts(900, 6, 8)[:, ::2, 1:6], integers(c * 4200, high=900), counts(c * 4200, 3, 5)),
+    "scatter update": lambda c: ("inplace_update", normal(c * 900, 24), integers(c * 4200, high=c * 900), normal(c * 4200, 24)),
+    "scatter sparse update": lambda c: ("inplace_update", mask(c * 150_000, 2), skewed(c * 4200, c * 150_000), mask(c * 4200, 2)),
+    "top_k routing": lambda c: ("top_k", special(normal(c * 64 + 1, 256, dtype=BFLOAT16)), 8),
+    "top_k short odd rows": lambda c: ("top_k", integers(c * 3, 77, high=20, dtype=np.uint32), 30, True, 1, False),
+    "top_k leading axis": lambda c: ("top_k", normal(100, c, 3, dtype=F64), 5, True, 0),
+    "top_k sampling": lambda c: ("top_k", special(normal(c, 50_257)), 50),
+    "top_k ascending": lambda c: ("top_k", np.sort(normal(2, c * 5000, dtype=F16)), 50),
+    "top_k all equal": lambda c: ("top_k", np.full((2, c * 5000), -128, np.int8), 70),
+    "top_k many": lambda c: ("top_k", normal(2, 70_000), 2048),
+    "top_k clustered": lambda c: ("top_k", 1 + integers(2, 20_000, high=5000, dtype=F32) * F32(2**-23), 1000, True, 1, False),
+    "top_k retrieval": lambda c: ("top_k", normal(c * 150_000), 1000),
+    "top_k whole row": lambda c: ("top_k", integers(c, 300, low=-(2**63), high=2**63), 300),
+    "top_k by sorting": lambda c: ("top_k", special(normal(2, c * 50 + 6000)), 5000),
+    "top_k by sorting double": lambda c: ("top_k", special(normal(4200, dtype=F64)), 4100, True, 0, False),
+    "in_top_k long rows": lambda c: ("in_top_k", special(normal(c * 3, 5003)), integers(c * 3, low=-9, high=5010), 2500),
+    "in_top_k short rows": lambda c: ("in_top_k", counts(c * 70, 10, dtype=np.int8), integers(c * 70, high=10), 3),
+}
+# fmt: on
