@@ -86,7 +86,11 @@ class Warps:
         return block(np.bitwise_count(data_of(x).view(np.uint32)), tl.int32)
 
     def highest_bit(self, x):
-        return block(np.frexp(data_of(x).view(np.uint32))[1] - 1, tl.int32)
+        words = data_of(x).view(f"u{data_of(x).itemsize}")
+        return block(np.vectorize(lambda word: int(word).bit_length() - 1)(words), tl.int32)
+
+    def prefetch(self, pointers, mask):
+        pass
 
     def log2(self, x):
         return block(np.log2(data_of(x)), tl.float32)

@@ -91,8 +91,8 @@ def test_an_unchecked_bad_index_is_reported_and_stops_the_stream():
     lines = (process.stdout + process.stderr).splitlines()
     assert process.returncode != 0
     assert "carried on" not in lines
-    facts = ("opsmith.gather", "98765", "4321")
-    assert any(all(fact in line for fact in facts) for line in lines), lines
+    for fact in ("holds: 98765", "out of range for the length: 4321"):
+        assert any("opsmith.gather: indices" in line and fact in line for line in lines), lines
 
 
 def test_a_hundred_lengths_compile_a_handful_of_kernels(tmp_path):

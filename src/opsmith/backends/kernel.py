@@ -27,6 +27,7 @@ class Kernel:
     name: str
     parameters: tuple[tuple[str, Any], ...]  # by name: Parameter, Fixed, or tuples of them
     warps: int = 0
+    registers: int | None = None
 
     @staticmethod
     def of(launch: Launch, is_gpu: bool) -> "Kernel":
@@ -44,7 +45,7 @@ class Kernel:
             return Parameter(int, launch.integer, value.factor if isinstance(value, Multiple) else 1)
 
         parameters = ((name, map_leaves(parameter, v)) for name, v in launch.arguments.items())
-        return Kernel(launch.kernel, tuple(parameters), launch.warps if is_gpu else 0)
+        return Kernel(launch.kernel, tuple(parameters), *((launch.warps, launch.registers) if is_gpu else ()))
 
     def function(self, backend: str) -> Any:
         module, name = self.name.split(".")
@@ -62,7 +63,7 @@ class Kernel:
                 return f"{value.__module__}.{value.__qualname__}"
             return value
 
-        return repr((self.name, self.warps, map_leaves(stable, self.parameters)))
+        return repr((self.name, self.warps, self.registers, map_leaves(stable, self.parameters)))
 
 
 def word_of(value: int | Multiple | Constant) -> int:

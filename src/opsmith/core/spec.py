@@ -57,3 +57,12 @@ class TensorSpec:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def byte_range(self) -> tuple[int, int]:
+        """Where the items start and end, counted from the first."""
+        size = self.dtype.itemsize
+        if not self.nbytes:
+            return 0, 0
+        reach = [(n - 1) * stride * size for n, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + size

@@ -16,7 +16,8 @@ class Buffer:
     """One allocation: an argument, a result or a part of the workspace."""
 
     name: str
-    nbytes: int
+    nbytes: int  # of its items; a strided argument may span more or less
+    span: int  # bytes from its lowest item to its highest
     aligned: bool = True
 
 
@@ -32,14 +33,16 @@ class View:
 
     @staticmethod
     def of(name: str, spec: TensorSpec) -> View:
-        return View(Buffer(name, spec.nbytes, spec.aligned), spec.dtype, spec.shape, spec.strides)
+        low, high = spec.byte_range
+        buffer = Buffer(name, spec.nbytes, high - low, spec.aligned)
+        return View(buffer, spec.dtype, spec.shape, spec.strides)
 
     @staticmethod
     def new(shape: Sequence[int], dtype: DType, name: str = "") -> View:
         """A fresh dense tensor: a result if the operator returns it, else workspace."""
         shape = tuple(shape)
-        buffer = Buffer(name, math.prod(shape) * dtype.itemsize)
-        return View(buffer, dtype, shape, dense_strides(shape))
+        nbytes = math.prod(shape) * dtype.itemsize
+        return View(Buffer(name, nbytes, nbytes), dtype, shape, dense_strides(shape))
 
     @staticmethod
     def following(model: View, shape: Shape, dtype: DType) -> View:
@@ -66,12 +69,6 @@ class View:
     @property
     def aligned(self) -> bool:
         return self.buffer.aligned and self.offset * self.dtype.itemsize % ALIGNMENT == 0
-
-    @property
-    def extent(self) -> tuple[int, int]:
-        """The lowest and the highest offset from the first item."""
-        reach = [max(n - 1, 0) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        return sum(r for r in reach if r < 0), sum(r for r in reach if r > 0)
 
     def reinterpret(self, dtype: DType) -> View:
         """The same memory as another dtype of the same width."""

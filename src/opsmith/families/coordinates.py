@@ -18,10 +18,13 @@ from opsmith.families.launch import (
     Target,
     cdiv,
     launch,
+    multiple,
     stride,
     unit,
 )
 from opsmith.families.map import grouped
+
+BLOCK = 512
 
 
 @dataclass(frozen=True)
@@ -86,12 +89,12 @@ class Coordinates:
         grid, chunk = target.share(self.count, 32)
         sizes: dict[str, Any] = {"chunk": chunk}
         if target.is_gpu:
-            grid, sizes = cdiv(self.count, 1024), {"BLOCK": 1024, "owners": owners}
+            grid, sizes = cdiv(self.count, BLOCK), {"BLOCK": BLOCK, "owners": owners}
         yield launch(
             "coordinates.locate",
             grid,
             keys=keys,
-            count=self.count,
+            count=multiple(self.count, 4),
             places=self.places,
             **points,
             **sizes,

@@ -103,7 +103,8 @@ def on_cpu(problem: Gather, shape: Shape, strides: list[Shape], target: Target) 
 # A row up to this size fits in a GPU program's shared memory, with room for other programs.
 STAGED_BYTES = 1 << 15
 GROUPS = (1024, 256)
-STAGED = (8, 4096)
+STAGED = (8, 2048)
+HINTS = ('', '', '')
 
 
 def on_gpu(problem: Gather, shape: Shape, strides: list[Shape], target: Target) -> Launch:
@@ -146,5 +147,6 @@ def on_gpu(problem: Gather, shape: Shape, strides: list[Shape], target: Target) 
         total=out.size // width,
         GROUPS=groups,
         WIDTH=width,
+        HINTS=HINTS,
         **at.arguments(problem.strides, width),
     )

@@ -86,6 +86,7 @@ class Launch:
     arguments: Mapping[str, Any]
     integer: DType  # of the run-time integers on a GPU
     warps: int
+    registers: int | None  # the most that a GPU thread may use
 
     @property
     def guard(self) -> Guard | None:
@@ -100,7 +101,7 @@ class Problem(Protocol):
     def tile(self, target: Target) -> Launches: ...
 
 
-def launch(kernel: str, grid: int, warps: int = 4, **arguments: Any) -> Launch:
+def launch(kernel: str, grid: int, warps: int = 4, registers: int | None = None, **arguments: Any) -> Launch:
     """Describe a launch.
 
     Views, integers, constants, tables, guards and tuples of them arrive at run time. Arguments
@@ -114,8 +115,7 @@ def launch(kernel: str, grid: int, warps: int = 4, **arguments: Any) -> Launch:
 
     def reach(value: Any) -> int:
         if isinstance(value, View):
-            low, high = value.extent
-            return max(high - low, value.size)
+            return max(value.buffer.span // value.dtype.itemsize, value.size)
         value = value.value if isinstance(value, Multiple) else value
         return abs(value) if isinstance(value, int) else 0
 
@@ -124,7 +124,7 @@ def launch(kernel: str, grid: int, warps: int = 4, **arguments: Any) -> Launch:
         for name, value in arguments.items()
     }
     widest = max(map(reach, leaves(tuple(bound.values()))))
-    return Launch(kernel, grid, MappingProxyType(bound), counter_for(widest), warps)
+    return Launch(kernel, grid, MappingProxyType(bound), counter_for(widest), warps, registers)
 
 
 def fault_error(launches: Sequence[Launch], record: bytes) -> Exception:

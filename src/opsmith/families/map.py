@@ -161,6 +161,7 @@ def group_width(length: int, out: View) -> int:
 # Bytes of output per GPU program: two wide stores for each thread.
 PROGRAM_BYTES = 4096
 WARPS = 4
+HINTS = ('', '', '')
 
 
 def on_gpu(
@@ -184,6 +185,7 @@ def on_gpu(
         divisors=wrap_divisors(shape, width),
         total=out.size // width,
         ACCESS=tuple(map(access, shared["operands"], strides[1:])),
+        HINTS=(HINTS[0], *(HINTS[1 + (0 in s)] for s in strides[1:])),
         GROUPS=groups,
         WIDTH=width,
         **shared,

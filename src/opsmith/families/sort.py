@@ -6,13 +6,14 @@ from typing import Any
 from opsmith.core.dtypes import counter_for
 from opsmith.core.view import View
 from opsmith.families.combiners import SUM
-from opsmith.families.launch import Launch, Target, cdiv, launch
+from opsmith.families.launch import Launch, Target, cdiv, launch, multiple
 from opsmith.families.scan import Scan
 
 CPU_DIGIT_BITS = 14  # a task's counters stay in its first two cache levels
-GPU_DIGIT_BITS = 10  # each warp's counters fit in shared memory
+GPU_DIGIT_BITS = 8
 GPU_WARPS = 8
 GPU_ITEMS = (4, 16)
+REGISTERS = 80
 
 
 def sort(keys: View, bits: int, target: Target) -> Generator[Launch, None, tuple[View, View]]:
@@ -23,7 +24,7 @@ def sort(keys: View, bits: int, target: Target) -> Generator[Launch, None, tuple
     rows, n = keys.shape
     sizes: dict[str, Any]
     if target.is_gpu:
-        items = GPU_ITEMS[keys.size >= target.cores << 13]
+        items = GPU_ITEMS[keys.size >= target.cores << 12]
         parts, widest = cdiv(n, 32 * GPU_WARPS * items), GPU_DIGIT_BITS
         grid, sizes = rows * parts, {"THREADS": 32 * GPU_WARPS, "ITEMS": items}
     else:
@@ -34,7 +35,7 @@ def sort(keys: View, bits: int, target: Target) -> Generator[Launch, None, tuple
         sizes["MOST_BINS"] = 1 << CPU_DIGIT_BITS
     width = cdiv(bits, cdiv(bits, widest))
     if target.is_gpu:
-        sizes["BITS"] = max(8, width)  # at least a digit per thread
+        sizes["BITS"] = max(6, width)
 
     counter = counter_for(n)
     counts, totals = (View.new([rows, 1 << width, parts], counter) for _ in range(2))
@@ -43,7 +44,7 @@ def sort(keys: View, bits: int, target: Target) -> Generator[Launch, None, tuple
     needs_totals = parts > 1 or not target.is_gpu
     for shift in range(0, bits, width):
         mask = (1 << min(width, bits - shift)) - 1
-        digit = {"keys": keys, "n": n, "parts": parts, "shift": shift, "mask": mask, **sizes}
+        digit = {"keys": keys, "n": multiple(n, 4), "parts": parts, "shift": shift, "mask": mask, **sizes}
         if needs_totals:
             yield launch("sort.count", grid, GPU_WARPS, counts=counts, bins=1 << width, **digit)
             yield from Scan(SUM, totals, counts, 2).tile(target)
@@ -51,6 +52,7 @@ def sort(keys: View, bits: int, target: Target) -> Generator[Launch, None, tuple
             "sort.place",
             grid,
             GPU_WARPS,
+            REGISTERS if keys.dtype.itemsize < 8 else None,
             totals=totals if needs_totals else None,
             bins=1 << width,
             positions=positions if shift else spare_positions,  # the first pass reads none

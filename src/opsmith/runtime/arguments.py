@@ -55,6 +55,8 @@ def adopt(declaration: Declaration[Any], given: Mapping[str, Any]) -> Call:
     if arguments.get("device") is not None:
         arguments["device"] = device = devices.canonical(str(arguments["device"]))
         is_numpy, model = False, None
+    elif "device" in arguments and not is_numpy:
+        arguments["device"] = device  # the tensors that chose it are about to become numbers
     kind = NUMPY if is_numpy else torch_kind()
 
     for name, array in tensors.items():

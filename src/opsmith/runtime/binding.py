@@ -5,9 +5,8 @@ from typing import Any
 
 from opsmith.backends.cpu import launcher as cpu
 from opsmith.core.dtypes import UINT8
-from opsmith.core.errors import named
+from opsmith.core.errors import is_checked, named
 from opsmith.core.spec import TensorSpec
-from opsmith.core.view import View
 from opsmith.families.launch import TASK_BYTES, fault_error
 from opsmith.runtime import devices
 from opsmith.runtime.arguments import Call, kind_for
@@ -38,7 +37,7 @@ def bind(plan: Plan, call: Call, operands: list[str], copy: Run) -> Run:
     scope["error"] = lambda record: named(plan.function, fault_error(plan.launches, record))
     addresses = [name + kind_for(call.arguments[name]).address_suffix for name in plan.inputs]
     addresses += [name + call.kind.address_suffix for name in fresh]
-    parameters, body = ", ".join(operands), []
+    parameters, body, launch = ", ".join(operands), [], "launch"
 
     if plan.target.is_gpu:
         from opsmith.backends.gpu import launcher as gpu
@@ -53,15 +52,19 @@ def bind(plan: Plan, call: Call, operands: list[str], copy: Run) -> Run:
 
         scope["current_device"], scope["current_stream"] = cuda_state()
         scope["on_own_device"] = on_own_device
-        scope["launch"] = gpu.program(plan.launches, plan.function, plan.target, index)
+        program = gpu.Program(plan.launches, plan.function, plan.target.arch, index)
+        scope |= {"launch": program.run, "checked": program.run_checked, "waits": is_checked.get}
+        scope["error"] = lambda record: named(plan.function, program.error(record))
+        if any(step.guard for step in plan.launches):
+            launch = "(checked if waits() else launch)"
         body.append(f"if current_device() != {index}: return on_own_device({parameters})")
-        addresses = [f"current_stream({index})", f"({', '.join(addresses)}, 0)"]
+        addresses = [f"current_stream({index})", "0", *addresses]
     else:
         moved = sum(spec.nbytes for spec in (*plan.inputs.values(), *plan.outputs))
         scope["launch"] = cpu.program(plan.launches, is_long=moved > TASK_BYTES)
 
     body += [f"{name} = new_{name}()" for name in fresh]
-    body += [f"if fault := launch({', '.join(addresses)}): raise error(fault)", f"return {results}"]
+    body += [f"if fault := {launch}({', '.join(addresses)}): raise error(fault)", f"return {results}"]
     run = define("run", parameters, body, scope)
     return in_place(run, plan, call.arguments, copy) if plan.mutated else run
 
@@ -70,7 +73,7 @@ def in_place(run: Run, plan: Plan, arguments: Mapping[str, Any], copy: Run) -> R
     """Guard a `run` that changes its first operand, which the others may overlap."""
     kind = kind_for(arguments[str(plan.mutated)])
     kinds = [kind_for(arguments[name]) for name in plan.inputs]
-    (low, high), *ranges = (byte_range(spec) for spec in plan.inputs.values())
+    (low, high), *ranges = (spec.byte_range for spec in plan.inputs.values())
 
     def guarded(target: Any, *sources: Any) -> Any:
         if not kind.is_writable(target):
@@ -79,17 +82,11 @@ def in_place(run: Run, plan: Plan, arguments: Mapping[str, Any], copy: Run) -> R
         start = kind.address(target)
         for position, source in enumerate(sources):
             distance = kinds[position + 1].address(source) - start
-            if distance + ranges[position][0] < high and low < distance + ranges[position][1]:
+            first, last = ranges[position]
+            if max(low, distance + first) < min(high, distance + last):
                 return copy(target, *sources, position=position + 1)
         run(target, *sources)
         kind.mark_changed(target)
         return target
 
     return guarded
-
-
-def byte_range(spec: TensorSpec) -> tuple[int, int]:
-    """The bytes that a tensor spans, counted from its first item."""
-    low, high = View.of("", spec).extent
-    size = spec.dtype.itemsize
-    return (low * size, (high + 1) * size) if spec.nbytes else (1 << 64, -1 << 64)

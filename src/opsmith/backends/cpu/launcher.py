@@ -72,7 +72,7 @@ def address(kernel: Kernel) -> int:
 
 
 def pack(launch: Launch) -> list[int]:
-    """A launch's step of the program: its header, its arguments, then their tables."""
+    """A launch's step of the program: its arguments, then their tables."""
     words: list[int] = []
     tables = []
     for value in leaves(tuple(launch.arguments.values())):
@@ -86,8 +86,11 @@ def pack(launch: Launch) -> list[int]:
     for place, values in tables:
         words[place] = len(words)
         words += values
-    entry = address(Kernel.of(launch, is_gpu=False))
-    return [entry, launch.grid, layout.ARGUMENTS + len(words), *words]
+    return step(Kernel.of(launch, is_gpu=False), launch.grid, words)
+
+
+def step(kernel: Kernel, tasks: int, words: Sequence[int]) -> list[int]:
+    return [address(kernel), tasks, layout.ARGUMENTS + len(words), *words]
 
 
 @functools.cache
@@ -102,17 +105,22 @@ new_builtin = ctypes.PYFUNCTYPE(
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
-def program(launches: Sequence[Launch], is_long: bool) -> Callable[..., bytes | None]:
+def native_function(
+    steps: Sequence[Sequence[int]], is_long: bool, is_parallel: bool = False
+) -> Callable[..., bytes | None]:
     """A function of one ndarray or address per slot, which returns None or a fault record.
 
     It is a built-in function, because a ctypes call would cost more than a small kernel. A long
-    program releases the GIL.
+    one releases the GIL.
     """
-    parallel = any(launch.grid > 1 for launch in launches)
-    worker = address(Kernel("runner.work", ())) if parallel else 0
-    words = [ctypes.addressof(pool), worker, is_long or parallel, id(int), len(launches)]
-    for launch in launches:
-        words += pack(launch)
-    code = struct.pack(f"{len(words)}Q", *(word % 2**64 for word in words))
+    worker = address(Kernel("runner.work", ())) if is_parallel else 0
+    words = [ctypes.addressof(pool), worker, is_long or is_parallel, id(int), len(steps)]
+    words += (word % 2**64 for packed in steps for word in packed)
+    code = struct.pack(f"{len(words)}Q", *words)
     function: Callable[..., bytes | None] = new_builtin(method_definition(), code, None)
     return function
+
+
+def program(launches: Sequence[Launch], is_long: bool) -> Callable[..., bytes | None]:
+    steps = [pack(launch) for launch in launches]
+    return native_function(steps, is_long, any(launch.grid > 1 for launch in launches))

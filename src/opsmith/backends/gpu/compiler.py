@@ -65,7 +65,7 @@ def compile_kernel(kernel: Kernel, arch: str, overlap: bool) -> Any:
     return triton.compile(
         ASTSource(function, signature, constants, attributes),
         target=GPUTarget("cuda", int(arch.removeprefix("sm_")), 32),
-        options={"num_warps": kernel.warps, **OPTIONS},
+        options={"num_warps": kernel.warps, "maxnreg": kernel.registers, **OPTIONS},
     )
 
 

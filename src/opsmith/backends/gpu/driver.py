@@ -1,4 +1,4 @@
-"""The CUDA driver's C interface."""
+"""The CUDA driver's C interface. Handles are plain integers."""
 
 import ctypes
 import functools
@@ -6,8 +6,6 @@ from ctypes import byref, c_void_p
 from typing import Any
 
 MAX_DYNAMIC_SHARED_BYTES = 8  # a CUfunction_attribute
-# What a launch fails with in a thread whose current context is missing or another device's.
-WRONG_CONTEXT = (201, 400)
 
 
 @functools.cache
@@ -17,28 +15,33 @@ def library() -> Any:
     return cuda
 
 
-def check(status: int, action: str) -> None:
-    if status:
-        text = ctypes.c_char_p()
-        library().cuGetErrorString(status, byref(text))
-        raise RuntimeError(f"opsmith: {action} failed: {(text.value or b'').decode()} ({status})")
+@functools.cache
+def address(name: str) -> int:
+    return ctypes.cast(getattr(library(), name), c_void_p).value or 0
+
+
+def error(status: int, action: str) -> RuntimeError:
+    text = ctypes.c_char_p()
+    library().cuGetErrorString(status, byref(text))
+    return RuntimeError(f"{action} failed: {(text.value or b'').decode()} (CUDA error {status})")
 
 
 def call(name: str, *arguments: Any) -> None:
     """Call a driver function. Integers pass as 64-bit words."""
     words = [c_void_p(value) if isinstance(value, int) else value for value in arguments]
-    check(getattr(library(), name)(*words), name)
+    if status := getattr(library(), name)(*words):
+        raise error(status, name)
 
 
-def create(name: str, *arguments: Any) -> c_void_p:
+def create(name: str, *arguments: Any) -> int:
     """Call a driver function that returns a handle through its first argument."""
     handle = c_void_p()
     call(name, byref(handle), *arguments)
-    return handle
+    return handle.value or 0
 
 
 @functools.cache
-def context(device: int) -> c_void_p:
+def context(device: int) -> int:
     """The device's primary context, which PyTorch, CuPy and JAX use too."""
     return create("cuDevicePrimaryCtxRetain", device)
 
@@ -47,7 +50,7 @@ def activate(device: int) -> None:
     call("cuCtxSetCurrent", context(device))
 
 
-def load(device: int, cubin: bytes, symbol: str, shared_bytes: int) -> c_void_p:
+def load(device: int, cubin: bytes, symbol: str, shared_bytes: int) -> int:
     call("cuCtxPushCurrent_v2", context(device))
     try:
         function = create("cuModuleGetFunction", create("cuModuleLoadData", cubin), symbol.encode())

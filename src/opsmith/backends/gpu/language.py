@@ -12,6 +12,7 @@ from opsmith.core import lang
 Block: TypeAlias = tl.tensor  # a block, a scalar, a pointer, or a tuple of them
 Const: TypeAlias = tl.constexpr
 F = TypeVar("F")
+NORMAL = tl.constexpr("")  # eviction policy
 
 
 @triton.jit
@@ -62,11 +63,11 @@ def widen(x: Block) -> Block:
 
 
 @triton.jit
-def store(pointers: Block, x: Block, mask: Block) -> None:
+def store(pointers: Block, x: Block, mask: Block, EVICT: Const = NORMAL) -> None:
     """Half types round from float32, as they do on the CPU."""
     if pointers.dtype.element_ty == tl.float16 or pointers.dtype.element_ty == tl.bfloat16:
         x = x.to(tl.float32)
-    tl.store(pointers, x.to(pointers.dtype.element_ty), mask)
+    tl.store(pointers, x.to(pointers.dtype.element_ty), mask, eviction_policy=EVICT)
 
 
 @triton.jit

@@ -1,7 +1,7 @@
 """Loads GPU binaries, and launches a plan's kernels through the driver.
 
 Triton's own launcher costs several microseconds more, needs a C compiler, and changes between
-releases. Here a launch is one struct.pack_into and one driver call.
+releases. Here the CPU's native runner makes the driver calls.
 """
 
 import ctypes
@@ -9,40 +9,27 @@ import functools
 import json
 import struct
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from opsmith.backends import store
+from opsmith.backends.cpu import launcher as host
+from opsmith.backends.cpu import layout
 from opsmith.backends.gpu import driver
 from opsmith.backends.kernel import Kernel, word_of
 from opsmith.core.dtypes import INT64
-from opsmith.core.errors import is_checked
-from opsmith.families.launch import Fixed, Launch, Pointer, Target, leaves
+from opsmith.families.launch import Fixed, Launch, Pointer, fault_error, leaves
 
-FAULT_SLOT = -1
+# A program's arguments are a stream, the address of a fault record or 0, and the plan's slots.
+STREAM_SLOT, FAULT_SLOT = -2, -1
+FIRST_SLOT = 3  # among the runner's, which start with its own fault record
 FAULT_BYTES = 24
 
-# A CUlaunchConfig: grid, block and shared bytes, then the stream, then the attributes. After it
-# we keep the size of the parameters, and the parameters.
-CONFIG = "@32sP16sN"
-SIZE_OFFSET, PARAMETERS_OFFSET = 56, 64
-# CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 1; see ptx.overlap_launches.
+# CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, switched on; see ptx.overlap_launches.
 OVERLAP_ATTRIBUTE = (ctypes.c_int64 * 9)(6, 1)
 
-
-class Frame(threading.local):
-    """Where a thread lays out a launch. The driver copies it before it returns."""
-
-    def __init__(self) -> None:
-        memory = (ctypes.c_uint64 * 1024)()
-        start = ctypes.addressof(memory)
-        # CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE, CU_LAUNCH_PARAM_END
-        extra = (ctypes.c_uint64 * 5)(1, start + PARAMETERS_OFFSET, 2, start + SIZE_OFFSET, 0)
-        self.parts = (memoryview(memory), ctypes.byref(memory), ctypes.byref(extra))
-
-
-frame = Frame()
+checking = threading.Lock()
 
 
 def overlaps(arch: str) -> bool:
@@ -79,91 +66,60 @@ def loaded(kernel: Kernel, arch: str, device: int) -> tuple[dict[str, Any], Any]
     return header, driver.load(device, cubin, header["symbol"], header["shared"])
 
 
-@dataclass(frozen=True)
-class Layout:
-    """A launch as values to pack. The stream and the pointers are filled in for each call."""
-
-    packing: struct.Struct
-    values: list[Any]
-    pointers: list[tuple[int, int, int]]  # position among the values, slot, offset
-
-
-def lay_out(launch: Launch, header: dict[str, Any], arch: str) -> Layout:
+def pack(launch: Launch, arch: str, device: int) -> list[int]:
+    """A launch as a step of the native runner; `cpu.layout` describes the words."""
+    header, function = loaded(Kernel.of(launch, is_gpu=True), arch, device)
     given = leaves(tuple(launch.arguments[name] for name in header["order"]))
     arguments = [value for value in given if not isinstance(value, Fixed)]
-    widths = header["widths"]
-    arguments += [0] * (len(widths) - len(arguments))
-    packing = struct.Struct(CONFIG + "".join({1: "B", 2: "H", 4: "I", 8: "Q"}[w] for w in widths))
-    values: list[Any] = [
-        struct.pack("7I", launch.grid, 1, 1, 32 * launch.warps, 1, 1, header["shared"]),
-        0,
-        struct.pack("PI", ctypes.addressof(OVERLAP_ATTRIBUTE), overlaps(arch)),
-        packing.size - PARAMETERS_OFFSET,
-    ]
-    pointers = []
-    for value, width in zip(arguments, widths, strict=True):
+    arguments += [0] * (len(header["widths"]) - len(arguments))
+    parameters, patches = b"", [layout.FRAME_STREAM, FIRST_SLOT + STREAM_SLOT]
+    for value, width in zip(arguments, header["widths"], strict=True):
+        parameters += bytes(-len(parameters) % width)
         if isinstance(value, Pointer):
-            pointers.append((len(values), value.slot, value.offset))
-            values.append(0)
-        else:
-            values.append(word_of(value) % (1 << 8 * width))
-    return Layout(packing, values, pointers)
+            patches += (layout.FRAME_PARAMETERS + len(parameters) // 8, FIRST_SLOT + value.slot)
+        word = value.offset if isinstance(value, Pointer) else word_of(value)
+        parameters += (word % 256**width).to_bytes(width, "little")
+    shape = (launch.grid, 1, 1, 32 * launch.warps, 1, 1, header["shared"])
+    attributes = (ctypes.addressof(OVERLAP_ATTRIBUTE), overlaps(arch))
+    frame = struct.pack("7IPPIN", *shape, 0, *attributes, len(parameters)) + parameters
+    words = memoryview(frame + bytes(-len(frame) % 8)).cast("Q").tolist()
+    assert len(words) <= layout.MAX_FRAME_WORDS
+    calls = (driver.address("cuLaunchKernelEx"), driver.address("cuCtxSetCurrent"))
+    opening = (*calls, driver.context(device), function, len(words), len(patches) // 2)
+    return host.step(Kernel("cuda.launch", ()), 1, [*opening, *words, *patches])
 
 
-def program(
-    launches: Sequence[Launch], function: str, target: Target, device: int
-) -> Callable[..., bytes | None]:
-    """A function of a stream and the addresses of the slots, then 0 for the fault record.
+@functools.cache
+def fault_memory(device: int) -> int:
+    return driver.create("cuMemAlloc_v2", FAULT_BYTES)
 
-    It returns None or, inside `checked()`, a fault record.
-    """
-    steps = []
-    for launch in launches:
-        spelled = with_reporting(launch, function)
-        header, handle = loaded(Kernel.of(spelled, is_gpu=True), target.arch, device)
-        layout = lay_out(spelled, header, target.arch)
-        steps.append((layout.packing.pack_into, layout.values, layout.pointers, handle))
-    guarded = [n for n, launch in enumerate(launches) if launch.guard]
-    launch_kernel = driver.library().cuLaunchKernelEx
 
-    def run(stream: int, addresses: Sequence[int], chosen: Sequence[Any] = steps) -> bytes | None:
-        if guarded and not addresses[FAULT_SLOT] and is_checked.get():
-            return run_checked(stream, addresses)
-        memory, config, extra = frame.parts
-        for pack_into, template, pointers, handle in chosen:
-            values = template.copy()
-            values[1] = stream
-            for position, slot, offset in pointers:
-                values[position] = addresses[slot] + offset
-            pack_into(memory, 0, *values)
-            if status := launch_kernel(config, handle, None, extra):
-                if status in driver.WRONG_CONTEXT:
-                    driver.activate(device)
-                    status = launch_kernel(config, handle, None, extra)
-                driver.check(status, f"a launch of {function}")
-        return None
+class Program:
+    """A plan's launches on one device. `run` and `run_checked` return None or a fault record."""
 
-    def run_checked(stream: int, addresses: Sequence[int]) -> bytes | None:
+    def __init__(self, launches: Sequence[Launch], function: str, arch: str, device: int) -> None:
+        self.launches, self.device = launches, device
+        self.steps = [pack(with_reporting(launch, function), arch, device) for launch in launches]
+        self.run = host.native_function(self.steps, is_long=True)
+
+    def run_checked(self, stream: int, _: int, *addresses: int) -> bytes | None:
         """Wait after each launch that can find a fault, so that none after it changes anything."""
-        driver.activate(device)
+        driver.activate(self.device)
         with checking:
-            fault, record = fault_memory(device), ctypes.create_string_buffer(FAULT_BYTES)
+            fault, record = fault_memory(self.device), ctypes.create_string_buffer(FAULT_BYTES)
             driver.call("cuMemsetD8Async", fault, 0, FAULT_BYTES, stream)
-            for number, step in enumerate(steps):
-                run(stream, (*addresses[:FAULT_SLOT], fault), [step])
-                if number in guarded:
+            for number, (launch, step) in enumerate(zip(self.launches, self.steps, strict=True)):
+                if failure := host.native_function([step], True)(stream, fault, *addresses):
+                    return failure
+                if launch.guard:
                     driver.call("cuMemcpyDtoHAsync_v2", record, fault, FAULT_BYTES, stream)
                     driver.call("cuStreamSynchronize", stream)
                     if any(record.raw):
                         return record.raw + struct.pack("q", number)
         return None
 
-    return run
-
-
-checking = threading.Lock()
-
-
-@functools.cache
-def fault_memory(device: int) -> int:
-    return driver.create("cuMemAlloc_v2", FAULT_BYTES).value or 0
+    def error(self, record: bytes) -> Exception:
+        kind, status = struct.unpack_from("2q", record)
+        if kind == layout.DRIVER_FAULT:
+            return driver.error(status, "a kernel launch")
+        return fault_error(self.launches, record)

@@ -39,7 +39,11 @@ def count_bits(x: Block) -> Block:
 @triton.jit
 def highest_bit(x: Block) -> Block:
     """The position of the highest set bit, or -1."""
-    return tl.inline_asm_elementwise("bfind.u32 $0, $1;", "=r,r", [x], tl.int32, True, 1)
+    if x.dtype.primitive_bitwidth == 64:
+        bit = tl.inline_asm_elementwise("bfind.u64 $0, $1;", "=r,l", [x], tl.int32, True, 1)
+    else:
+        bit = tl.inline_asm_elementwise("bfind.u32 $0, $1;", "=r,r", [x], tl.int32, True, 1)
+    return bit
 
 
 @triton.constexpr_function
@@ -116,3 +120,11 @@ def increment(address: Block, mask: Block) -> None:
 def sync_warp() -> None:
     """Order the warp's accesses to shared memory."""
     tl.inline_asm_elementwise("bar.warp.sync -1;", "=r", [], tl.int32, False, 1)
+
+
+@triton.jit
+def prefetch(pointers: Block, mask: Block) -> None:
+    """Start fetching global memory into the L2 cache."""
+    text: Const = predicated("prefetch.global.L2 [$1];")
+    operands = [pointers.to(tl.int64), tl.where(mask, 1, 0), tl.where(mask, 1, 0)]
+    tl.inline_asm_elementwise(text, "=r,l,r,r", operands, tl.int32, False, 1)

@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 MOST_HELD = 1 << 14  # keys in the registers of one program
 MOST_PAIRED = 128  # up to this many winners are ordered by comparing all pairs
-MAXIMA_TILE = 4096
+MAXIMA_TILE = 2048
+MOST_WARPS = 16
+BINS_PER_THREAD = 4
+REGISTERS = None
 KEYS_PER_THREAD = 16
 SHORT_ROWS = (8, 4)
 
@@ -61,7 +64,7 @@ def descend(problem: TopK, target: Target) -> Launches:
     while winners * group ** (depth + 1) < n:
         group *= 2
 
-    levels: list[tuple[View, Multiple]] = []
+    levels: list[tuple[View, Multiple, int]] = []
     source = dict(arguments)
     for _ in range(depth):
         groups = cdiv(n, group)
@@ -78,17 +81,23 @@ def descend(problem: TopK, target: Target) -> Launches:
         )
         n = stride.value
         source |= {"x": (maxima, stride, Fixed(1), Fixed(0)), "inner": Fixed(1), "n": stride, "KEY": None}
-        levels.insert(0, (maxima, stride))
+        levels.insert(0, (maxima, stride, groups))
+    warps = min(MOST_WARPS, max(1, winners * group // (32 * KEYS_PER_THREAD)))
+    if winners > MOST_PAIRED:
+        warps = min(warps, winners // 32)
     yield launch(
         "rank.descend",
         rows,
-        min(32, max(1, winners * group // (32 * KEYS_PER_THREAD))),
+        warps,
+        REGISTERS,
         values=as_signed(problem.values),
         indices=problem.indices,
         k=problem.k,
         levels=tuple(levels),
         K=winners,
         GROUP=group,
-        SORT=("pairs" if winners <= MOST_PAIRED else "bitonic") if problem.sorted else None,
+        THREADS=32 * warps,
+        BITS=min(11, (BINS_PER_THREAD * 32 * warps - 1).bit_length()),
+        SORT=("pairs" if winners <= MOST_PAIRED else "digits") if problem.sorted else None,
         **arguments,
     )

@@ -27,7 +27,11 @@ if TYPE_CHECKING:
 MOST_SEARCHED = 1 << 25
 MOST_SLOTS = 1024  # in a table of accumulators in shared memory
 THREADS = 128
-LANES_PER_CORE = 4096
+LANES_PER_CORE = 1024
+REGISTERS = None
+COPY_VECTORS = 4
+LONGEST = 256
+WALKED = 1 << 19
 BATCH = 8  # rows that a thread has in flight
 
 
@@ -95,12 +99,12 @@ def by_overwriting(scatter: Scatter, target: Target) -> Launches:
     order = owners = None
     if places <= 4 * count + (1 << 17):
         owners = View.new([places], counter_for(count))
+        yield from fill(owners, Constant(0, owners.dtype)).tile(target)
         keys = yield from scatter.at.locate(target, owners)
-        yield launch("scatter.claim", cdiv(count, 512), keys=keys, owners=owners, BLOCK=512, **sizes)
     else:
         keys = yield from scatter.at.locate(target)
         keys, order = yield from sort(keys.reshape([1, count]), places.bit_length(), target)
-    tile_items = 4 * THREADS * vector_items(scatter.out)
+    tile_items = COPY_VECTORS * THREADS * vector_items(scatter.out)
     columns = columns_of(scatter, tile_items)
     rows = min(1024, tile_items // columns["COLUMNS"])
     yield launch(
@@ -192,7 +196,7 @@ def by_runs(scatter: Scatter, target: Target) -> Launches:
             per_program = max(1, THREADS * vector // columns["COLUMNS"])
             # Enough chunks to fill the GPU a few times over; more would only add partial results.
             length = count * inner // (vector * target.cores * LANES_PER_CORE)
-            length = min(256, max(2 * BATCH, power_of_two(length)))
+            length = min(LONGEST, max(2 * BATCH, power_of_two(length)))
             sizes = {"length": length, "CHUNKS": per_program, "BATCH": BATCH}
         else:
             columns, per_program = columns_of(scatter, 8), 1
@@ -203,6 +207,8 @@ def by_runs(scatter: Scatter, target: Target) -> Launches:
         yield launch(
             "runs.walk" if is_wide else "runs.scan",
             cdiv(chunks, per_program) * cdiv(inner, columns["COLUMNS"]),
+            4,
+            REGISTERS if is_wide else None,
             partials=partials if chunks > 1 else None,
             **level,
             **columns,
@@ -211,10 +217,11 @@ def by_runs(scatter: Scatter, target: Target) -> Launches:
         )
         rows = (partials[1], columns["inner"], (), (Fixed(1),))
         following = {"updates": rows, "keys": partials[0], "order": None, "marks": None}
-        level, is_wide = {**following, "count": 2 * chunks} if chunks > 1 else None, False
+        level = {**following, "count": 2 * chunks} if chunks > 1 else None
+        is_wide = is_wide and partials[1].size > WALKED
 
     if marks:
-        tile_items = 4 * THREADS * vector_items(scatter.out)
+        tile_items = COPY_VECTORS * THREADS * vector_items(scatter.out)
         columns = columns_of(scatter, tile_items)
         rows_each = min(1024, tile_items // columns["COLUMNS"])
         yield launch(

@@ -3,13 +3,13 @@
 import triton
 import triton.language as tl
 
-from opsmith.backends.gpu.language import Block, Const, program, report
+from opsmith.backends.gpu.language import NORMAL, Block, Const, program, report
 
 
 @triton.jit
-def coordinate(points: Block, mask: Block, axis: Block, WRAP: Const) -> Block:
+def coordinate(points: Block, mask: Block, axis: Block, WRAP: Const, EVICT: Const = NORMAL) -> Block:
     """One coordinate of each point: as given, wrapped, whether it is inside, and whether bad."""
-    given = tl.load(points + axis[0], mask, 0)
+    given = tl.load(points + axis[0], mask, 0, eviction_policy=EVICT)
     wrapped = given.to(tl.int64)
     if WRAP and given.dtype.is_int_signed():
         wrapped = tl.where(given < 0, wrapped + axis[1], wrapped)
@@ -21,11 +21,11 @@ def coordinate(points: Block, mask: Block, axis: Block, WRAP: Const) -> Block:
 
 
 @triton.jit
-def resolve(points: Block, mask: Block, axes: Block, WRAP: Const) -> Block:
+def resolve(points: Block, mask: Block, axes: Block, WRAP: Const, EVICT: Const = NORMAL) -> Block:
     """The points' offsets, which points are inside, and which are bad rather than dropped."""
     offsets, inside, is_bad = 0, mask, mask & ~mask
     for k in tl.static_range(len(axes)):
-        _, wrapped, fits, bad = coordinate(points, mask, axes[k], WRAP)
+        _, wrapped, fits, bad = coordinate(points, mask, axes[k], WRAP, EVICT)
         offsets, inside, is_bad = offsets + wrapped * axes[k][2], inside & fits, is_bad | bad
     return offsets, inside, is_bad
 
@@ -44,11 +44,11 @@ def locate(
     keys: Block, index: Block, index_step: Block, axes: Block, fault: Block, count: Block,
     places: Block, owners: Block, WRAP: Const, BLOCK: Const,
 ) -> None:  # fmt: skip
-    """With `owners`, each place also gets the number of any one of its points."""
+    """With `owners`, which start as zeros, each place also gets the number of its last point."""
     j = program(count) * BLOCK + tl.arange(0, BLOCK)
     points = index + j * index_step
     place, inside, is_bad = resolve(points, j < count, axes, WRAP)
     tl.store(keys + j, tl.where(inside, place, places), j < count)
     if owners is not None:
-        tl.store(owners + place, j, inside)
+        tl.atomic_max(owners + place, j.to(owners.dtype.element_ty), inside, sem="relaxed")
     check(points, is_bad, axes, fault, WRAP)

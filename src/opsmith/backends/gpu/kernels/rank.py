@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from opsmith.backends.gpu import ptx
+from opsmith.backends.gpu.kernels.sort import exchange, rank_digits, warp_order
 from opsmith.backends.gpu.language import Block, Const, program
 
 
@@ -48,9 +49,11 @@ def short_rows(
     row = (program(rows) * ROWS + tl.arange(0, ROWS))[:, None]
     i, rank = tl.arange(0, N)[None, :], tl.arange(0, K)[None, :]
     mask = (row < rows) & (i < n)
-    keys = KEY(tl.load(row_of(x, row, inner) + i * x[2], mask).to(tl.int32), *key_constants)
-    words = (keys.to(WORD) << HALF) + (N - i).to(WORD)
-    words = tl.where(mask, words ^ (1 << 2 * HALF - 1), 0)
+    highest, infinity, flip = key_constants
+    keys = KEY(tl.load(row_of(x, row, inner) + i * x[2], mask).to(tl.int32), highest, infinity, 0)
+    # One XOR flips the key, makes it unsigned and adds the position.
+    extras = (flip.to(WORD) << HALF) ^ (1 << 2 * HALF - 1) ^ (N - i).to(WORD)
+    words = tl.where(mask, (keys.to(WORD) << HALF) ^ extras, 0)
     best = tl.zeros((ROWS, 1), WORD)
     winners = tl.zeros((ROWS, K), tl.int32)
     for taken in range(k):
@@ -75,23 +78,50 @@ def group_maxima(
 
 
 @triton.jit
-def keep_best(keys: Block, real: Block, ids: Block, k: Block, chosen: Block) -> None:
-    """Store the ids of the best k keys, in their order; ties go to the earlier."""
+def as_unsigned(x: Block) -> Block:
+    return x.to(tl.uint64 if x.dtype == tl.int64 else tl.uint32)
+
+
+@triton.jit
+def keep_best(
+    keys: Block, real: Block, ids: Block, k: Block, low: Block, chosen: Block, table: Block,
+    BITS: Const,
+) -> Block:  # fmt: skip
+    """Store the ids of the best k keys, in their order; ties go to the earlier.
+
+    At least k keys reach `low`. Histograms narrow the range that holds the k-th best until all
+    of it is wanted or all of it is tied. Gives the range's low end.
+    """
+    LAST: Const = (1 << BITS) - 1
+    bins = tl.arange(0, 1 << BITS)
+    span, wanted = as_unsigned(tl.max(keys) - low), k.to(tl.int32)
+    is_open = span > 0
+    while is_open:
+        shift = tl.maximum(ptx.highest_bit(span) + 1 - BITS, 0).to(span.dtype)
+        ptx.store(table + 4 * bins, bins * 0, True)
+        tl.debug_barrier()
+        offsets = as_unsigned(keys - low)
+        ptx.increment(table + 4 * (LAST - (offsets >> shift).to(tl.int32)), real & (offsets <= span))
+        tl.debug_barrier()
+        counts = ptx.load(table + 4 * bins, tl.int32)
+        above = tl.cumsum(counts, 0) - counts
+        # Of the bins that are not past the k-th best, take the last.
+        left = wanted - above
+        edge = tl.max(tl.where(left > 0, bins << 17 | (counts == left).to(tl.int32) << 16 | left, 0))
+        start = (LAST - (edge >> 17)).to(span.dtype) << shift
+        low, wanted = low + start.to(low.dtype), edge & 0xFFFF
+        span = tl.minimum(span - start, (tl.full((), 1, span.dtype) << shift) - 1)
+        is_open = (span > 0) & (edge & 1 << 16 == 0)
+    # One scan counts the keys above the range in its low half, and those inside in its high.
+    inside = real & (as_unsigned(keys - low) <= span)
+    is_above = (keys > low) & ~inside
+    tally = tl.cumsum(tl.where(inside, 1 << 16, is_above.to(tl.int32)), 0)
+    slot = (tally & 0xFFFF) + tl.minimum(tally >> 16, wanted) - 1
+    tl.debug_barrier()
     ID_BYTES: Const = ids.dtype.primitive_bitwidth // 8
-    low, high = tl.min(tl.where(real, keys, ~worst(keys))), tl.max(keys)
-    while low < high:
-        middle = (low | high) - ((low ^ high) >> 1)  # rounds up, and cannot overflow
-        found = tl.sum((keys >= middle).to(tl.int32))
-        low, high = tl.where(found >= k, middle, low), tl.where(found > k, high, middle - (found < k))
-    # One scan counts the keys above the threshold in its low half, and the ties in its high.
-    is_above, is_tied = keys > low, real & (keys == low)
-    tally = tl.where(is_above, 1, tl.where(is_tied, 1 << 16, 0))
-    ties = k.to(tl.int32) - (tl.sum(tally) & 0xFFFF)
-    counts = tl.cumsum(tally, 0)
-    slot = (counts & 0xFFFF) + tl.minimum(counts >> 16, ties) - 1
+    ptx.store(chosen + ID_BYTES * slot, ids, is_above | (inside & (tally >> 16 <= wanted)))
     tl.debug_barrier()
-    ptx.store(chosen + ID_BYTES * slot, ids, is_above | (is_tied & (counts >> 16 <= ties)))
-    tl.debug_barrier()
+    return low
 
 
 @triton.jit
@@ -101,62 +131,73 @@ def chosen_at(chosen: Block, slot: Block, like: Block) -> Block:
 
 @triton.jit
 def narrow_down(
-    line: Block, step: Block, n: Block, k: Block, chosen: Block, constants: Block, KEY: Const,
-    K: Const, GROUP: Const, IS_TOP: Const,
-) -> None:  # fmt: skip
-    """Replace the chosen groups of a line by their best k members. At the top, all are chosen."""
+    line: Block, step: Block, stored: Block, n: Block, k: Block, low: Block, chosen: Block,
+    table: Block, constants: Block, KEY: Const, K: Const, GROUP: Const, BITS: Const,
+) -> Block:  # fmt: skip
+    """Replace the chosen groups of a line by their best k members. Without `low`, take all."""
     j = tl.arange(0, K * GROUP)
-    if IS_TOP:
+    if low is None:
         i = j.to(n.dtype)
-        real = i < n
+        keys, real = read_keys(line + i * step, i < stored, constants, KEY), i < n
+        bound = tl.min(tl.where(real, keys, ~worst(keys)))
     else:
         i = tl.max_constancy(chosen_at(chosen, j // GROUP, n), GROUP) * GROUP + j % GROUP
-        real = (i < n) & (j // GROUP < k)
-    keep_best(read_keys(line + i * step, real, constants, KEY), real, i, k, chosen)
-
-
-@triton.jit
-def comes_first(key: Block, position: Block, other_key: Block, other_position: Block) -> Block:
-    return (key > other_key) | ((key == other_key) & (position < other_position))
+        real = (i < stored) & (j // GROUP < k)
+        keys, bound = read_keys(line + i * step, real, constants, KEY), low
+    return keep_best(keys, real, i, k, bound, chosen, table, BITS)
 
 
 @triton.jit
 def descend(
     values: Block, indices: Block, x: Block, inner: Block, n: Block, k: Block, levels: Block,
-    key_constants: Block, KEY: Const, K: Const, GROUP: Const, SORT: Const,
+    key_constants: Block, KEY: Const, K: Const, GROUP: Const, THREADS: Const, BITS: Const,
+    SORT: Const,
 ) -> None:  # fmt: skip
     """The best k items lie in the k groups with the best maxima, at every level.
 
     So each step, from the top level down to the items, looks at K * GROUP keys at most,
-    however the values cluster. A level is a pointer and a row length.
+    however the values cluster. A level is a pointer, a padded row length and a true one.
     """
-    row, rank = program(n), tl.arange(0, K)
-    chosen = ptx.allocate(K * n.dtype.primitive_bitwidth // 8)
+    row = program(n)
+    WIDEST: Const = max(key_constants[0].dtype.primitive_bitwidth, n.dtype.primitive_bitwidth) // 8
+    chosen = ptx.allocate(max(WIDEST * K, 32 * THREADS if SORT == "digits" else 0))
+    table = ptx.allocate(4 << BITS)
+    low = None
     for level in tl.static_range(len(levels)):
-        line = levels[level][0] + row * levels[level][1]
-        narrow_down(line, 1, levels[level][1], k, chosen, key_constants, None, K, GROUP, level == 0)
+        maxima, stored, length = levels[level]
+        low = narrow_down(
+            maxima + row * stored, 1, stored, length, k, low, chosen, table, key_constants, None, K,
+            GROUP, BITS,
+        )  # fmt: skip
     line = row_of(x, row, inner)
-    narrow_down(line, x[2], n, k, chosen, key_constants, KEY, K, GROUP, len(levels) == 0)
-    best = tl.where(rank < k, chosen_at(chosen, rank, n), n)
-    is_real = rank < k
-    if SORT is not None:
-        keys = read_keys(line + best * x[2], is_real, key_constants, KEY)
-    if SORT == "pairs":
-        ahead = comes_first(keys[None, :], rank[None, :], keys[:, None], rank[:, None])
-        rank = tl.sum(ahead.to(tl.int32), 1)
-    elif SORT == "bitonic":
-        span = 2
-        while span <= K:
-            distance = span // 2
-            while distance > 0:
-                other_keys = tl.gather(keys, rank ^ distance, 0)
-                other = tl.gather(best, rank ^ distance, 0)
-                wants_first = ((rank & distance) == 0) == ((rank & span) == 0)
-                swap = comes_first(other_keys, other, keys, best) == wants_first
-                keys, best = tl.where(swap, other_keys, keys), tl.where(swap, other, best)
-                distance //= 2
-            span *= 2
-    emit(values, indices, x, row, inner, k, rank, best, is_real)
+    low = narrow_down(line, x[2], n, n, k, low, chosen, table, key_constants, KEY, K, GROUP, BITS)
+
+    if SORT == "digits":
+        local = warp_order(THREADS, K // THREADS)
+        best: Block = ()
+        keys: Block = ()
+        for j in tl.static_range(K // THREADS):
+            best += (chosen_at(chosen, local + 32 * j, n),)
+            key = read_keys(line + best[j] * x[2], local + 32 * j < k, key_constants, KEY)
+            # Counted up from the threshold, keys have fewer digits; inverted, they sort best first.
+            keys += (~(tl.maximum(key, low) - low),)
+        varying = ~keys[0]
+        for j in tl.static_range(1, K // THREADS):
+            varying |= ~keys[j]
+        for shift in range(0, tl.max(ptx.highest_bit(varying)) + 1, 8):
+            tl.debug_barrier()
+            slots = rank_digits(chosen, keys, shift, 255, 8, THREADS)[0]
+            keys, best = exchange(chosen, keys, slots, local), exchange(chosen, best, slots, local)
+        for j in tl.static_range(K // THREADS):
+            emit(values, indices, x, row, inner, k, local + 32 * j, best[j], local + 32 * j < k)
+    else:
+        slot = tl.arange(0, K)
+        winners, rank = chosen_at(chosen, slot, n), slot
+        if SORT == "pairs":
+            own = read_keys(line + winners * x[2], slot < k, key_constants, KEY)
+            ties = (own[None, :] == own[:, None]) & (slot[None, :] < slot[:, None])
+            rank = tl.sum(((own[None, :] > own[:, None]) | ties).to(tl.int32), 1)
+        emit(values, indices, x, row, inner, k, rank, winners, slot < k)
 
 
 @triton.jit

@@ -45,6 +45,35 @@ def hand_on(
 
 
 @triton.jit
+def batch_at(
+    keys: Block, order: Block, start: Block, key: Block, count: Block, places: Block, BATCH: Const
+) -> Block:
+    """The keys of a batch, of which the first is known, and the one after it; and its rows."""
+    batch: Block = (key,)
+    rows: Block = ()
+    for j in tl.static_range(BATCH):
+        batch += (tl.load(keys + start + j + 1, j + 1 < count - start, places),)
+        rows += (start + j if order is None else tl.load(order + start + j, j < count - start),)
+    return batch, rows
+
+
+@triton.jit
+def fetch(
+    updates: Block, base: Block, batch: Block, rows: Block, columns: Block, wanted: Block,
+    places: Block,
+) -> Block:  # fmt: skip
+    """A batch's updates, followed by the rows of `base` for the runs that end in it."""
+    items: Block = ()
+    for j in tl.static_range(len(rows)):
+        items += (tl.load(pointers_to(updates, rows[j], columns), wanted & (batch[j] < places)),)
+    if base is not None:
+        for j in tl.static_range(len(rows)):
+            ends = (batch[j] != batch[j + 1]) & (batch[j] < places)
+            items += (tl.load(pointers_to(base, batch[j], columns), wanted & ends),)
+    return items
+
+
+@triton.jit
 def walk(
     out: Block, base: Block, updates: Block, keys: Block, order: Block, partials: Block,
     marks: Block, count: Block, places: Block, inner: Block, length: Block, neutral: Block,
@@ -54,37 +83,29 @@ def walk(
     block, columns = tile_of(program(count), inner, COLUMNS)
     chunk = (block * CHUNKS + tl.arange(0, CHUNKS))[:, None]
     start, wanted = chunk * length, columns < inner
-    before, key = key_at(keys, start - 1, count, places), key_at(keys, start, count, places)
-    first, last = key, key_at(keys, start + length - 1, count, places)
+    before, first = key_at(keys, start - 1, count, places), key_at(keys, start, count, places)
+    last = key_at(keys, start + length - 1, count, places)
     total = tl.full((CHUNKS, COLUMNS), neutral, neutral.dtype)
     head = total
-    for done in range(0, length, BATCH):
-        # All of a batch's loads come before its stores, so that they are in flight together.
-        batch: Block = (key,)
-        rows: Block = ()
-        for j in tl.static_range(BATCH):
-            batch += (key_at(keys, start + done + j + 1, count, places),)
-            rows += (tl.load(order + start + done + j, start + done + j < count),)
-        items: Block = ()
-        bases: Block = ()
-        for j in tl.static_range(BATCH):
-            is_real = wanted & (batch[j] < places)
-            items += (tl.load(pointers_to(updates, rows[j], columns), is_real),)
-            if MERGE is not None:
-                bases += (read(base, batch[j], columns, is_real & (batch[j] != batch[j + 1]), neutral),)
+    batch, rows = batch_at(keys, order, start, first, count, places, BATCH)
+    items = fetch(updates, base, batch, rows, columns, wanted, places)
+    for done in range(BATCH, length + 1, BATCH):
+        following, rows = batch_at(keys, order, start + done, batch[BATCH], count, places, BATCH)
         for j in tl.static_range(BATCH):
             total = COMBINE(total, items[j].to(neutral.dtype))
             ends = (batch[j] != batch[j + 1]) & (batch[j] < places)
             is_whole = ends & (batch[j] != before)
-            result = total if MERGE is None else MERGE(bases[j], total)
+            result = total if MERGE is None else MERGE(items[BATCH + j].to(neutral.dtype), total)
             store(pointers_to(out, batch[j], columns), result, wanted & is_whole)
             head = tl.where(ends & ~is_whole, total, head)
             if marks is not None:
                 tl.store(marks + batch[j], 1, ends)
             total = tl.where(ends, neutral, total)
-        key = batch[BATCH]
+        # Loads end the loop, or the assembler would put each next to its use, one in flight.
+        batch = following
+        items = fetch(updates, base, batch, rows, columns, wanted & (done < length), places)
     if partials is not None:
-        crosses_start, crosses_end = hand_on(partials[0], chunk, start < count, places, before, first, last, key)
+        crosses_start, crosses_end = hand_on(partials[0], chunk, start < count, places, before, first, last, batch[0])
         # A run that crosses both ends never ended, so its head is still neutral.
         entries = partials[1] + (2 * chunk * inner + columns)
         tl.store(entries, head, wanted & crosses_start)

@@ -1,4 +1,4 @@
-"""Scans of tiles of (outer, n, inner): one after another, or all at once along a chain.
+"""Scans of tiles of (outer, n, inner). The tiles of a long line pass their totals along a chain.
 
 A running total is a tuple. Usually it holds one value; a SCALED product holds a mantissa and an
 exponent, because a stretch of factors may overflow although no running product does.
@@ -7,9 +7,11 @@ exponent, because a stretch of factors may overflow although no running product 
 import triton
 import triton.language as tl
 
+from opsmith.backends.gpu import ptx
 from opsmith.backends.gpu.language import Block, Const, as_integer, program, store, unwrapped, widen
 
 # Far past any dtype's range, yet sums of thousands of these fit 32 bits.
+SECTOR_BITS = tl.constexpr(512)
 HUGE_EXPONENT = tl.constexpr(1 << 24)
 
 
@@ -64,59 +66,9 @@ def bounded(total: Block, SCALED: Const) -> Block:
 
 
 @triton.jit
-def running(items: Block, COMBINE: Const, SCALED: Const) -> Block:
-    return tl.associative_scan(items, 1, multiply_scaled if SCALED else unwrapped(COMBINE))
-
-
-@triton.jit
 def summed(items: Block, COMBINE: Const, SCALED: Const) -> Block:
     total = tl.reduce(items, 1, multiply_scaled if SCALED else unwrapped(COMBINE), keep_dims=True)
     return bounded(total, SCALED)
-
-
-@triton.jit
-def read(lines: Block, step: Block, i: Block, n: Block, live: Block, neutral: Block, EXCLUSIVE: Const) -> Block:
-    """Items `i` of some lines; an exclusive scan is the scan of the items before."""
-    mask = live & (i < n)
-    if EXCLUSIVE:
-        i, mask = i - 1, mask & (i > 0)
-    return tl.where(mask, widen(tl.load(lines + i * step, mask)).to(neutral.dtype), neutral)
-
-
-@triton.jit
-def lines_of(
-    strip: Block, out: Block, x: Block, outer: Block, inner: Block, PLANES: Const, COLUMNS: Const
-) -> Block:
-    """Pointers to the first items of a strip's lines, and which of the lines exist."""
-    across = (inner + COLUMNS - 1) // COLUMNS
-    planes = (strip // across * PLANES + tl.arange(0, PLANES))[:, None, None]
-    columns = (strip % across * COLUMNS + tl.arange(0, COLUMNS))[None, None, :]
-    target = out[0] + (planes * out[1] + columns)
-    source = x[0] + (planes * x[1] + columns * x[3])
-    return target, source, (planes < outer) & (columns < inner)
-
-
-@triton.jit
-def serial(
-    out: Block, x: Block, outer: Block, n: Block, inner: Block, neutral: Block, start: Block,
-    COMBINE: Const, SCALED: Const, EXCLUSIVE: Const, PLANES: Const, ITEMS: Const, COLUMNS: Const,
-    LOOPS: Const,
-) -> None:  # fmt: skip
-    """A program scans its lines from end to end, reading a tile ahead."""
-    target, source, live = lines_of(program(n), out, x, outer, inner, PLANES, COLUMNS)
-    i = tl.arange(0, ITEMS)[None, :, None].to(n.dtype)
-    carry = lift(tl.full((PLANES, 1, COLUMNS), start, start.dtype), SCALED)
-    ahead = read(source, x[2], i, n, live, neutral, EXCLUSIVE)
-    for done in range(0, n if LOOPS else 1, ITEMS):
-        items = lift(ahead, SCALED)
-        if LOOPS:
-            ahead = read(source, x[2], done + ITEMS + i, n, live, neutral, EXCLUSIVE)
-        totals = running(items, COMBINE, SCALED)
-        if LOOPS or not SCALED:
-            totals = join(carry, totals, COMBINE, SCALED)
-        store(target + (done + i) * out[2], lower(totals, SCALED), live & (done + i < n))
-        if LOOPS:
-            carry = bounded(join(carry, summed(items, COMBINE, SCALED), COMBINE, SCALED), SCALED)
 
 
 # A link's total is published in words that each hold 32 of its bits and a flag. They start zeroed.
@@ -150,28 +102,16 @@ def collect(words: Block, plane: Block, wanted: Block, nothing: Block) -> Block:
 
 
 @triton.jit
-def chained(
-    out: Block, x: Block, outer: Block, n: Block, inner: Block, neutral: Block, start: Block,
-    links: Block, plane: Block, chain_words: Block, COMBINE: Const, SCALED: Const,
-    EXCLUSIVE: Const, ITEMS: Const, COLUMNS: Const, FAN: Const,
-) -> None:  # fmt: skip
-    """A program scans one tile. Its carry comes from a fixed tree, whatever the timing.
+def look_back(
+    level: Block, plane: Block, number: Block, count: Block, own: Block, carry: Block,
+    nothing: Block, COMBINE: Const, SCALED: Const, FAN: Const,
+) -> Block:  # fmt: skip
+    """Join `carry` with the tiles before tile `number`, through a tree that timing cannot change.
 
     Level 0 of the tree holds each tile's total, and each level above the totals of FAN entries
     below. A program waits only for earlier ones, which the GPU starts first.
     """
-    count = (n + ITEMS - 1) // ITEMS
-    strip, number = program(n) // count, program(n) % count
-    target, source, live = lines_of(strip, out, x, outer, inner, 1, COLUMNS)
-    i = number * ITEMS + tl.arange(0, ITEMS)[None, :, None]
-    items = lift(read(source, x[2], i, n, live, neutral, EXCLUSIVE), SCALED)
-    own = summed(items, COMBINE, SCALED)
-    level = links + strip * chain_words + tl.arange(0, COLUMNS)[None, None, :]
-    publish(level + number * COLUMNS, plane, own)
-    totals = running(items, COMBINE, SCALED)
-
-    nothing = lift(tl.full((1, 1, COLUMNS), neutral, neutral.dtype), SCALED)
-    carry = lift(tl.full((1, 1, COLUMNS), start, start.dtype), SCALED)
+    COLUMNS: Const = level.shape[2]
     siblings = tl.arange(0, FAN)[None, :, None]
     is_last = number >= 0
     while number > 0:
@@ -184,4 +124,56 @@ def chained(
         if is_last:
             own = bounded(join(before, own, COMBINE, SCALED), SCALED)
             publish(level + number * COLUMNS, plane, own)
-    store(target + i * out[2], lower(join(carry, totals, COMBINE, SCALED), SCALED), live & (i < n))
+    return carry
+
+
+@triton.jit
+def tile_at(
+    number: Block, count: Block, inner: Block, PLANES: Const, ITEMS: Const, COLUMNS: Const,
+    ITEM_STEP: Const, COLUMN_STEP: Const,
+) -> Block:  # fmt: skip
+    """A program's strip of lines, its place among the strip's `count` tiles, and its indices."""
+    across = (inner + COLUMNS - 1) // COLUMNS
+    strip, link = number // count, number % count
+    planes = (strip // across * PLANES + tl.arange(0, PLANES))[:, None, None]
+    i = (link * ITEMS + tl.arange(0, ITEMS // ITEM_STEP) * ITEM_STEP)[None, :, None]
+    columns = strip % across * COLUMNS + tl.arange(0, COLUMNS // COLUMN_STEP) * COLUMN_STEP
+    return strip, link, planes, i, columns[None, None, :]
+
+
+@triton.jit
+def tiles(
+    out: Block, x: Block, outer: Block, n: Block, inner: Block, count: Block, neutral: Block,
+    start: Block, chain: Block, ahead: Block, COMBINE: Const, SCALED: Const, EXCLUSIVE: Const,
+    PLANES: Const, ITEMS: Const, COLUMNS: Const, FAN: Const,
+) -> None:  # fmt: skip
+    """A program scans one tile. `chain` is None if a line fits one tile."""
+    strip, link, planes, i, columns = tile_at(program(n), count, inner, PLANES, ITEMS, COLUMNS, 1, 1)
+    live = (planes < outer) & (i < n) & (columns < inner)
+    # An exclusive scan is the scan of the items before.
+    source = x[0] + (planes * x[1] + (i - 1 if EXCLUSIVE else i) * x[2] + columns * x[3])
+    mask = live & (i > 0) if EXCLUSIVE else live
+    items = widen(tl.load(source, mask)).to(neutral.dtype)
+    if ahead is not None:
+        # Memory stays busy while programs wait, as each fetches a later one's tile into the cache.
+        SECTOR: Const = SECTOR_BITS // x[0].dtype.element_ty.primitive_bitwidth
+        _, _, far_planes, far_i, far_columns = tile_at(
+            program(n) + ahead, count, inner, PLANES, ITEMS, COLUMNS, max(1, SECTOR // COLUMNS),
+            min(SECTOR, COLUMNS),
+        )  # fmt: skip
+        far = x[0] + (far_planes * x[1] + far_i * x[2] + far_columns * x[3])
+        ptx.prefetch(far, (far_planes < outer) & (far_i < n) & (far_columns < inner))
+    items = lift(tl.where(mask, items, neutral), SCALED)
+    carry = lift(tl.full((1, 1, COLUMNS), start, start.dtype), SCALED)
+    if chain is not None:
+        links, plane, chain_words = chain
+        own = summed(items, COMBINE, SCALED)
+        level = links + strip * chain_words + tl.arange(0, COLUMNS)[None, None, :]
+        publish(level + link * COLUMNS, plane, own)
+    totals = tl.associative_scan(items, 1, multiply_scaled if SCALED else unwrapped(COMBINE))
+    if chain is not None:
+        nothing = lift(tl.full((1, 1, COLUMNS), neutral, neutral.dtype), SCALED)
+        carry = look_back(level, plane, link, count, own, carry, nothing, COMBINE, SCALED, FAN)
+    if chain is not None or not SCALED:
+        totals = join(carry, totals, COMBINE, SCALED)
+    store(out[0] + (planes * out[1] + i * out[2] + columns), lower(totals, SCALED), live)

@@ -149,15 +149,6 @@ def finish(
 
 
 @triton.jit
-def claim(keys: Block, owners: Block, count: Block, places: Block, BLOCK: Const) -> None:
-    """Make each place's owner the last of its points. It starts as any one of them."""
-    j = program(count) * BLOCK + tl.arange(0, BLOCK)
-    key = tl.load(keys + j, j < count, places)
-    owner = tl.load(owners + key, key < places, count)
-    tl.atomic_max(owners + key, j.to(owner.dtype), owner < j, sem="relaxed")
-
-
-@triton.jit
 def overwrite(
     out: Block, updates: Block, keys: Block, order: Block, owners: Block, count: Block,
     places: Block, inner: Block, ROWS: Const, COLUMNS: Const,

@@ -26,7 +26,7 @@ def count(
 
 
 @triton.jit
-def exchange(room: Block, items: Block, slots: Block, THREADS: Const) -> Block:
+def exchange(room: Block, items: Block, slots: Block, local: Block) -> Block:
     """Move each thread's items to their slots in the tile, and read the tile back in order."""
     SIZE: Const = items[0].dtype.primitive_bitwidth // 8
     tl.debug_barrier()
@@ -35,8 +35,55 @@ def exchange(room: Block, items: Block, slots: Block, THREADS: Const) -> Block:
     tl.debug_barrier()
     moved: Block = ()
     for j in tl.static_range(len(items)):
-        moved += (ptx.load(room + SIZE * (j * THREADS + tl.arange(0, THREADS)), items[0].dtype),)
+        moved += (ptx.load(room + SIZE * (local + 32 * j), items[0].dtype),)
     return moved
+
+
+@triton.jit
+def rank_digits(
+    room: Block, keys: Block, shift: Block, mask: Block, BITS: Const, THREADS: Const
+) -> Block:
+    """Each key's slot in a stable order by digit, and the slot where each digit starts.
+
+    A warp holds a stretch of the keys, 32 at a time. `room` has 4 bytes per warp and digit.
+    """
+    BINS: Const = 1 << BITS
+    WARPS: Const = THREADS // 32
+    lane, warp = tl.arange(0, THREADS) % 32, tl.arange(0, THREADS) // 32
+    for j in tl.static_range(BINS // 32):
+        ptx.store(room + 4 * (warp * BINS + 32 * j + lane), lane * 0, True)
+    ranks: Block = ()
+    for j in tl.static_range(len(keys)):
+        digit = (keys[j] >> shift & mask).to(tl.int32)
+        same = ptx.peers(digit, BITS)
+        before = ptx.count_bits(same & ((1 << lane) - 1))
+        counter = warp * BINS + digit
+        ptx.sync_warp()
+        seen = ptx.load(room + 4 * counter, tl.int32)
+        ptx.sync_warp()
+        ptx.store(room + 4 * counter, seen + ptx.count_bits(same), before == 0)
+        ranks += ((counter << 16) + seen + before,)  # one register for both
+    tl.debug_barrier()
+
+    # Turn each warp's count of a digit into the slot where its first such key goes.
+    digits = tl.arange(0, BINS)
+    by_warp: Block = ()
+    found = digits * 0
+    for w in tl.static_range(WARPS):
+        by_warp += (found,)
+        found += ptx.load(room + 4 * (w * BINS + digits), tl.int32)
+    start = tl.cumsum(found, 0) - found
+    tl.debug_barrier()  # with fewer digits than threads, several threads read each count
+    for w in tl.static_range(WARPS):
+        ptx.store(room + 4 * (w * BINS + digits), start + by_warp[w], True)
+    tl.debug_barrier()
+    return [(rank & 0xFFFF) + ptx.load(room + 4 * (rank >> 16), tl.int32) for rank in ranks], start
+
+
+@triton.jit
+def warp_order(THREADS: Const, ITEMS: Const) -> Block:
+    """The place in a tile of each thread's first item. Its others follow 32 apart."""
+    return tl.arange(0, THREADS) // 32 * (32 * ITEMS) + tl.arange(0, THREADS) % 32
 
 
 @triton.jit
@@ -45,17 +92,14 @@ def place(
     parts: Block, shift: Block, bins: Block, mask: Block, BITS: Const, THREADS: Const,
     ITEMS: Const,
 ) -> None:  # fmt: skip
-    """Rank a part's keys by their digit, stably, and write them in runs of equal digits.
+    """Order a part's keys by their digit, and write them in runs of equal digits.
 
     `totals` has each digit's running count over the parts; a row with one part needs none.
     """
-    BINS: Const = 1 << BITS
-    WARPS: Const = THREADS // 32
     KEY: Const = tl.int64 if keys.dtype.element_ty == tl.int64 else tl.int32
     row, part = program(n) // parts, program(n) % parts
-    thread, digits = tl.arange(0, THREADS), tl.arange(0, BINS)
-    lane, warp = thread % 32, thread // 32
-    first = part * (THREADS * ITEMS) + warp * (32 * ITEMS) + lane
+    local, digits = warp_order(THREADS, ITEMS), tl.arange(0, 1 << BITS)
+    first = part * (THREADS * ITEMS) + local
     own: Block = ()
     for j in tl.static_range(ITEMS):
         # Past the end, all-ones keys have the last digit and so sort last.
@@ -65,50 +109,22 @@ def place(
         earlier = tl.load(line + part - 1, (digits < bins) & (part > 0), 0)
         overall = tl.load(line + parts - 1, digits < bins, 0)
 
-    room = ptx.allocate(max(4 * WARPS * BINS, 8 * THREADS * ITEMS))
-    shifts = ptx.allocate(8 * BINS)
-    for j in tl.static_range(BINS // 32):
-        ptx.store(room + 4 * (warp * BINS + 32 * j + lane), lane * 0, True)
-    ranks: Block = ()
-    for j in tl.static_range(ITEMS):
-        digit = (own[j] >> shift & mask).to(tl.int32)
-        same = ptx.peers(digit, BITS)
-        before = ptx.count_bits(same & ((1 << lane) - 1))
-        counter = room + 4 * (warp * BINS + digit)
-        ptx.sync_warp()
-        seen = ptx.load(counter, tl.int32)
-        ptx.sync_warp()
-        ptx.store(counter, seen + ptx.count_bits(same), before == 0)
-        ranks += ((counter - room) * 1024 + seen + before,)  # one register for both
-    tl.debug_barrier()
-
-    # Turn each warp's count of a digit into the slot where its first such key goes.
-    by_warp: Block = ()
-    in_part = digits * 0
-    for w in tl.static_range(WARPS):
-        by_warp += (in_part,)
-        in_part += ptx.load(room + 4 * (w * BINS + digits), tl.int32)
-    start = tl.cumsum(in_part, 0) - in_part
-    for w in tl.static_range(WARPS):
-        ptx.store(room + 4 * (w * BINS + digits), start + by_warp[w], True)
+    WIDEST: Const = max(KEY.primitive_bitwidth, n.dtype.primitive_bitwidth) // 8
+    room = ptx.allocate(max(THREADS // 8 << BITS, WIDEST * THREADS * ITEMS))
+    slots, start = rank_digits(room, own, shift, mask, BITS, THREADS)
     if totals is not None:
+        shifts = ptx.allocate(8 << BITS)
         goal = tl.cumsum(overall, 0) - overall + earlier
         ptx.store(shifts + 8 * digits, (goal - start).to(n.dtype), True)
-    tl.debug_barrier()
-    slots: Block = ()
-    for j in tl.static_range(ITEMS):
-        slots += ((ranks[j] & 4095) + ptx.load(room + (ranks[j] >> 12) * 4, tl.int32),)
+    own = exchange(room, own, slots, local)
     origins: Block = ()
     for j in tl.static_range(ITEMS):
         origin = tl.load(positions + (row * n + first) + 32 * j, (32 * j < n - first) & (shift > 0))
         origins += (tl.where(shift > 0, origin, first + 32 * j),)
-
-    own = exchange(room, own, slots, THREADS)
-    origins = exchange(room, origins, slots, THREADS)
+    origins = exchange(room, origins, slots, local)
     for j in tl.static_range(ITEMS):
-        slot = j * THREADS + thread
-        is_real = part * (THREADS * ITEMS) + slot < n
+        slot = row * n + local + 32 * j
         if totals is not None:
             slot += ptx.load(shifts + 8 * (own[j] >> shift & mask).to(tl.int32), n.dtype)
-        tl.store(out_keys + (row * n + slot), own[j], is_real)
-        tl.store(out_positions + (row * n + slot), origins[j], is_real)
+        tl.store(out_keys + slot, own[j], 32 * j < n - first)
+        tl.store(out_positions + slot, origins[j], 32 * j < n - first)
