@@ -26,8 +26,8 @@ def toolchain(backend: str, *version_files: str) -> str:
     Versions are read from files ("package/file.py"), since importing a compiler is slow.
     """
     root = Path(__file__).parents[1]
-    folders = ("core", "families/**", "ops", "backends", f"backends/{backend}/**")
-    files = sorted(file for folder in folders for file in root.glob(f"{folder}/*.py"))
+    folders = ("core", "families/**", "ops", "backends", "backends/cpu", f"backends/{backend}/**")
+    files = sorted({file for folder in folders for file in root.glob(f"{folder}/*.py")})
     for version_file in version_files:
         package, name = version_file.split("/")
         spec = importlib.util.find_spec(package)

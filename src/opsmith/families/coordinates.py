@@ -55,6 +55,11 @@ class Coordinates:
         """How many different points there can be."""
         return math.prod(self.bounds)
 
+    @property
+    def key_bits(self) -> int:
+        """How many bits the numbers from `locate` have."""
+        return max(1, (self.places - self.wrap).bit_length())
+
     def arguments(self, strides: Shape, width: int = 1) -> dict[str, Any]:
         """What a kernel needs to turn a point into an offset along axes of these `strides`."""
         name, is_unsigned = self.view.name, self.view.dtype.kind == "u"

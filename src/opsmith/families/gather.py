@@ -14,6 +14,7 @@ from opsmith.families.launch import (
     Launches,
     Target,
     cdiv,
+    eviction,
     launch,
     multiple,
     power_of_two,
@@ -102,9 +103,9 @@ def on_cpu(problem: Gather, shape: Shape, strides: list[Shape], target: Target) 
 
 # A row up to this size fits in a GPU program's shared memory, with room for other programs.
 STAGED_BYTES = 1 << 15
-GROUPS = (1024, 256)
+GROUPS = (512, 512)
 STAGED = (8, 2048)
-HINTS = ('', '', '')
+LOADS = ''
 
 
 def on_gpu(problem: Gather, shape: Shape, strides: list[Shape], target: Target) -> Launch:
@@ -147,6 +148,7 @@ def on_gpu(problem: Gather, shape: Shape, strides: list[Shape], target: Target) 
         total=out.size // width,
         GROUPS=groups,
         WIDTH=width,
-        HINTS=HINTS,
+        LOADS=LOADS,
+        EVICT=eviction(out),
         **at.arguments(problem.strides, width),
     )

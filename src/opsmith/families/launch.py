@@ -14,6 +14,8 @@ from opsmith.core.view import Constant, View
 
 # Less memory traffic than this is done sooner than another CPU thread can be woken for it.
 TASK_BYTES = 1 << 18
+# About what the L2 cache of a large GPU keeps from one kernel to the next.
+GPU_CACHE_BYTES = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -167,6 +169,11 @@ def multiple(value: int, width: int) -> int | Multiple:
 
 def stride(value: int, width: int) -> int | Fixed | Multiple:
     return Fixed(1) if value == 1 else multiple(value, width)
+
+
+def eviction(view: View) -> str:
+    """How a GPU caches a tensor that is used once: if it is large, it gives way to the rest."""
+    return "evict_first" if view.buffer.nbytes > GPU_CACHE_BYTES else ""
 
 
 def divisor(d: int) -> tuple[int, Constant, Constant]:

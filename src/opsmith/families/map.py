@@ -160,8 +160,7 @@ def group_width(length: int, out: View) -> int:
 
 # Bytes of output per GPU program: two wide stores for each thread.
 PROGRAM_BYTES = 4096
-WARPS = 4
-HINTS = ('', '', '')
+REPEATED_BYTES = 1 << 20
 
 
 def on_gpu(
@@ -176,16 +175,20 @@ def on_gpu(
         return "constant" if isinstance(operand, Constant) else "position"
 
     groups = min(PROGRAM_BYTES // out.dtype.itemsize, 2048 if width == 1 else PROGRAM_BYTES) // width
+    is_repeated = any(
+        isinstance(operand, View) and not steps[0] and operand.buffer.nbytes >= REPEATED_BYTES
+        for operand, steps in zip(shared["operands"], strides[1:], strict=True)
+    )
+    repeats = shape[0] if is_repeated and out.size // shape[0] >= 64 * groups else 1
     return launch(
         "map.strided",
-        cdiv(out.size // width, groups),
-        WARPS,
+        cdiv(out.size // width, groups * repeats) * repeats,
         out=out,
         strides=tuple(wrapping(shape, steps, width) for steps in strides[1:]),
         divisors=wrap_divisors(shape, width),
         total=out.size // width,
         ACCESS=tuple(map(access, shared["operands"], strides[1:])),
-        HINTS=(HINTS[0], *(HINTS[1 + (0 in s)] for s in strides[1:])),
+        repeats=repeats if repeats > 1 else None,
         GROUPS=groups,
         WIDTH=width,
         **shared,

@@ -114,11 +114,10 @@ def on_cpu(scan: Scan, out: View, x: View, target: Target) -> Launches:
         yield launch("scan.rows", tasks, total=outer, chunk=chunk, **shared)
 
 
-SHORT_TILE, LONG_TILE = 2048, 8192
+SHORT_TILE, LONG_TILE = 1024, 8192
 PER_THREAD, CHAINED_PER_THREAD = 16, 64
 STRIP_BYTES = 128  # across the columns of a tile, unless its lines are short
-AHEAD_BYTES = 1 << 22
-CACHE_BYTES = 1 << 25
+AHEAD_BYTES = 5 << 20
 
 
 def on_gpu(scan: Scan, out: View, x: View, target: Target) -> Launches:
@@ -145,7 +144,7 @@ def on_gpu(scan: Scan, out: View, x: View, target: Target) -> Launches:
         links = View.new([3 if scan.multiplies_floats else weight, strips * chain_words], INT64)
         yield from fill(links, Constant(0, INT64)).tile(target)
         chain = (links, links.shape[1], chain_words)
-        if x.size * size > CACHE_BYTES and AHEAD_BYTES:
+        if x.size * size > 4 * AHEAD_BYTES:
             ahead = AHEAD_BYTES // (items * columns * size)
 
     def strides(view: View) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from llvmlite import ir
 
@@ -20,6 +20,15 @@ I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 ADDRESS = I8.as_pointer()
 
 builder: ContextVar[Any] = ContextVar("builder")
+
+F = TypeVar("F", bound=Callable[..., Any])
+untraced: list[Callable[..., Any]] = []  # marked, and not yet known to Numba
+
+
+def traced(function: F) -> F:
+    """Let kernels call `function`, which gets blocks, pointers and compile-time values."""
+    untraced.append(function)
+    return function
 
 
 def llvm_type(dtype: DType, lanes: int = 0) -> Any:

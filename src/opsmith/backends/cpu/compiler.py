@@ -12,7 +12,8 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from opsmith.backends.cpu import tracing
+from opsmith.backends import native
+from opsmith.backends.cpu import processor, tracing
 from opsmith.backends.cpu.blocks import I64, Block, Pointer, builder
 from opsmith.backends.cpu.memory import get_item, load
 from opsmith.backends.cpu.threads import words_at
@@ -67,8 +68,4 @@ def build(kernel: Kernel, symbol: str) -> bytes:
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != symbol:
             value.linkage = "internal"
-    cpu, features = tracing.host()
-    machine = llvm.Target.from_triple(module.triple).create_target_machine(
-        cpu=cpu, features=features, opt=3, reloc="pic", codemodel="small", jit=True
-    )
-    return bytes(machine.emit_object(module))
+    return bytes(native.machine(*processor.host()).emit_object(module))

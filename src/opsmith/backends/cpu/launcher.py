@@ -3,22 +3,12 @@
 import ctypes
 import functools
 import os
-import struct
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from opsmith.backends import store
+from opsmith.backends import native, store
 from opsmith.backends.cpu import layout
 from opsmith.backends.kernel import Kernel, word_of
 from opsmith.families.launch import Fixed, Guard, Launch, Pointer, Table, leaves
-
-METH_FASTCALL = 0x80
-
-
-def immortal(value: Any) -> Any:
-    """Workers outlive the interpreter's clean-up, so their code and state must too."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
-    return value
 
 
 def default_threads() -> int:
@@ -28,7 +18,7 @@ def default_threads() -> int:
     return min(count, cores or 1, layout.MAX_THREADS)
 
 
-pool = immortal((ctypes.c_int64 * layout.POOL_WORDS)(default_threads()))
+pool = native.immortal((ctypes.c_int64 * layout.POOL_WORDS)(default_threads()))
 
 
 def forget_workers() -> None:
@@ -40,25 +30,17 @@ os.register_at_fork(after_in_child=forget_workers)
 
 
 @functools.cache
-def linker() -> tuple[Any, str]:
-    """The engine that loads object code, and a description of the CPU it is for."""
-    import llvmlite.binding as llvm
-
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_default_triple().create_target_machine()
-    engine = immortal(llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine))
+def processor() -> str:
+    """What decides the instructions in a binary, found without importing Numba."""
     settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
-    return engine, f"{llvm.get_host_cpu_name()} {llvm.get_host_cpu_features().flatten()} {settings}"
+    llvm = native.llvm()
+    return f"{llvm.get_host_cpu_name()} {llvm.get_host_cpu_features().flatten()} {settings}"
 
 
 @functools.cache
 def address(kernel: Kernel) -> int:
-    from llvmlite.binding import ObjectFileRef
-
-    engine, cpu = linker()
     toolchain = store.toolchain("cpu", "numba/_version.py", "llvmlite/_version.py")
-    name = store.name_for(toolchain, cpu, kernel.signature())
+    name = store.name_for(toolchain, processor(), kernel.signature())
     symbol = f"opsmith_{name}"
 
     def build() -> bytes:
@@ -66,13 +48,11 @@ def address(kernel: Kernel) -> int:
 
         return compiler.build(kernel, symbol)
 
-    engine.add_object_file(ObjectFileRef.from_data(immortal(store.fetch(name, build))))
-    engine.finalize_object()
-    return int(engine.get_function_address(symbol))
+    return native.load(store.fetch(name, build), symbol)
 
 
 def pack(launch: Launch) -> list[int]:
-    """A launch's step of the program: its arguments, then their tables."""
+    """A launch's step of the program: its header, its arguments, then their tables."""
     words: list[int] = []
     tables = []
     for value in leaves(tuple(launch.arguments.values())):
@@ -86,41 +66,18 @@ def pack(launch: Launch) -> list[int]:
     for place, values in tables:
         words[place] = len(words)
         words += values
-    return step(Kernel.of(launch, is_gpu=False), launch.grid, words)
-
-
-def step(kernel: Kernel, tasks: int, words: Sequence[int]) -> list[int]:
-    return [address(kernel), tasks, layout.ARGUMENTS + len(words), *words]
-
-
-@functools.cache
-def method_definition() -> Any:
-    name = immortal(ctypes.create_string_buffer(b"run"))
-    entry = address(Kernel("runner.run", ()))
-    return immortal((ctypes.c_void_p * 4)(ctypes.addressof(name), entry, METH_FASTCALL, None))
-
-
-new_builtin = ctypes.PYFUNCTYPE(
-    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-)(("PyCFunction_NewEx", ctypes.pythonapi))
-
-
-def native_function(
-    steps: Sequence[Sequence[int]], is_long: bool, is_parallel: bool = False
-) -> Callable[..., bytes | None]:
-    """A function of one ndarray or address per slot, which returns None or a fault record.
-
-    It is a built-in function, because a ctypes call would cost more than a small kernel. A long
-    one releases the GIL.
-    """
-    worker = address(Kernel("runner.work", ())) if is_parallel else 0
-    words = [ctypes.addressof(pool), worker, is_long or is_parallel, id(int), len(steps)]
-    words += (word % 2**64 for packed in steps for word in packed)
-    code = struct.pack(f"{len(words)}Q", *words)
-    function: Callable[..., bytes | None] = new_builtin(method_definition(), code, None)
-    return function
+    entry = address(Kernel.of(launch, is_gpu=False))
+    return [entry, launch.grid, layout.ARGUMENTS + len(words), *words]
 
 
 def program(launches: Sequence[Launch], is_long: bool) -> Callable[..., bytes | None]:
-    steps = [pack(launch) for launch in launches]
-    return native_function(steps, is_long, any(launch.grid > 1 for launch in launches))
+    """A function of one ndarray or address per slot, which returns None or a fault record.
+
+    A long program releases the GIL.
+    """
+    is_parallel = any(launch.grid > 1 for launch in launches)
+    worker = address(Kernel("runner.work", ())) if is_parallel else 0
+    words = [ctypes.addressof(pool), worker, is_long or is_parallel, id(int), len(launches)]
+    for launch in launches:
+        words += pack(launch)
+    return native.builtin(address(Kernel("runner.run", ())), words)

@@ -7,7 +7,6 @@ ENTRY, TASKS, LENGTH, ARGUMENTS = range(4)
 # A call's slots hold the addresses of the fault record and then of its buffers.
 MAX_SLOTS = 32
 FAULT_WORDS = 4  # whether there is a fault, the bad item, its bound, the step
-DRIVER_FAULT = 2  # in place of 1, when a GPU launch fails
 
 # The pool. Words that different threads write lie in different cache lines.
 THREADS, STARTED, BUSY = 0, 1, 8
@@ -17,9 +16,3 @@ SEATS, SEAT_WORDS = 32, 8  # one seat for each worker
 SEAT_POOL, SEAT_NUMBER, SEAT_LOCK, SEAT_ASLEEP = range(4)
 MAX_THREADS = 1024
 POOL_WORDS = SEATS + SEAT_WORDS * MAX_THREADS
-
-# The arguments of a GPU launch: this header, a frame, then (word, slot) pairs that each add an
-# address to the frame. The frame is a CUlaunchConfig, the parameters' size, and the parameters.
-LAUNCH_KERNEL, SET_CONTEXT, CONTEXT, FUNCTION, FRAME_WORDS, PATCHES, FRAME = range(7)
-FRAME_STREAM, FRAME_SIZE, FRAME_PARAMETERS = 4, 7, 8
-MAX_FRAME_WORDS = 520  # the driver takes 4 KiB of parameters

@@ -3,7 +3,6 @@
 No access assumes alignment, and none touches memory past the items it is asked for.
 """
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -19,9 +18,10 @@ from opsmith.backends.cpu.blocks import (
     declared,
     llvm_type,
     scalar,
+    traced,
     where,
 )
-from opsmith.backends.cpu.tracing import expose, has_feature, traced
+from opsmith.backends.cpu.processor import has_feature
 from opsmith.core.dtypes import (
     BFLOAT16,
     BOOL,
@@ -228,14 +228,10 @@ def retyped(pointer: Pointer, like: Any) -> Pointer:
     return Pointer(pointer.value, like.dtype)
 
 
-def get_item(pointer: Pointer, index: Any) -> Block:
+def get_item(pointer: Pointer, index: Any) -> Any:
+    """One integer; a kernel writes this as a subscript."""
     return load_raw(pointer + index, 0)
 
 
 def set_item(pointer: Pointer, index: Any, value: Any) -> None:
     store_raw(pointer + index, scalar(value).to(stored_as(pointer.dtype)))
-
-
-# Subscripts read and write single integers.
-expose(operator.getitem, get_item, overloads=True)
-expose(operator.setitem, set_item, overloads=True)

@@ -5,8 +5,16 @@ from typing import Any
 
 from llvmlite import ir
 
-from opsmith.backends.cpu.blocks import ADDRESS, I64, Block, Pointer, builder, declared, scalar
-from opsmith.backends.cpu.tracing import helper, traced
+from opsmith.backends.cpu.blocks import (
+    ADDRESS,
+    I64,
+    Block,
+    Pointer,
+    builder,
+    declared,
+    scalar,
+    traced,
+)
 from opsmith.core.dtypes import BOOL, INT64
 
 
@@ -59,14 +67,3 @@ def atomic_replace(word: Any, old: Any, new: Any) -> Any:
 def pause() -> None:
     if platform.machine() == "x86_64":
         declared("llvm.x86.sse2.pause", ir.VoidType())
-
-
-@helper
-def wait_for(word: Any, value: Any) -> None:
-    spins = 0
-    while atomic_load(word) != value:
-        spins += 1
-        if spins < 2000:
-            pause()
-        else:
-            call("sched_yield")  # the thread we wait for may need this core

@@ -2,7 +2,7 @@
 
 Numba supplies a kernel's control flow and integer arithmetic. A `traced` function is not
 compiled by Numba: it runs at compile time and emits its instructions in place, which costs far
-less compile time than one more Numba function. All use of Numba's internals is in this module.
+less compile time than one more Numba function.
 """
 
 import functools
@@ -18,6 +18,7 @@ from numba.extending import lower_builtin, models, register_model
 
 from opsmith.backends.cpu import blocks
 from opsmith.backends.cpu.blocks import ADDRESS, Block, Pointer, builder, llvm_type
+from opsmith.backends.cpu.memory import get_item, set_item
 from opsmith.core.dtypes import BOOL, INT64, DType, as_dtype
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -142,15 +143,11 @@ def expose(name: Any, function: Callable[..., Any], overloads: bool = False) -> 
         lower_builtin(name, number, BlockType)(emit)
 
 
-def traced(function: F) -> F:
-    """Let kernels call `function`, which gets blocks, pointers and compile-time values."""
-    expose(function, function)
-    return function
-
-
 for _operation in (*blocks.ARITHMETIC, *blocks.COMPARISONS, operator.invert):
     expose(_operation, _operation, overloads=True)
 expose(operator.iadd, operator.add, overloads=True)
+expose(operator.getitem, get_item, overloads=True)
+expose(operator.setitem, set_item, overloads=True)
 
 OPTIONS = {
     "_nrt": False,
@@ -171,6 +168,9 @@ def compile_call(function: Callable[..., Any], arguments: Sequence[Any]) -> tupl
 
     Returns its result (an int64, 0 if it returns nothing) and the LLVM IR that defines it.
     """
+    while blocks.untraced:
+        marked = blocks.untraced.pop()
+        expose(marked, marked)
     kinds = tuple(type_of(argument) for argument in arguments)
     dispatcher = numba.njit(**OPTIONS)(function)
     dispatcher.compile(kinds)
@@ -181,13 +181,3 @@ def compile_call(function: Callable[..., Any], arguments: Sequence[Any]) -> tupl
     values = [to_native(context, argument) for argument in arguments]
     _, result = context.call_conv.call_function(emit, callee, returned, kinds, values)
     return blocks.I64(0) if returned == types.none else result, compiled.library.get_llvm_str()
-
-
-def host() -> tuple[str, str]:
-    """The name and features of the CPU that Numba compiles for; its settings can change them."""
-    _, name, features = numba.core.registry.cpu_target.target_context.codegen().magic_tuple()
-    return name, features
-
-
-def has_feature(name: str) -> bool:
-    return f"+{name}" in host()[1].split(",")

@@ -7,9 +7,9 @@ from typing import Any
 from llvmlite import ir
 
 from opsmith.backends.cpu import blocks
-from opsmith.backends.cpu.blocks import Block, builder, constant, declared, fma
+from opsmith.backends.cpu.blocks import Block, builder, constant, declared, fma, traced
 from opsmith.backends.cpu.memory import store
-from opsmith.backends.cpu.tracing import has_feature, traced
+from opsmith.backends.cpu.processor import has_feature
 from opsmith.core import lang
 from opsmith.core.dtypes import FLOAT64, INT32, INT64, limits, signed, to_bits
 

@@ -12,7 +12,6 @@ from opsmith.core import lang
 Block: TypeAlias = tl.tensor  # a block, a scalar, a pointer, or a tuple of them
 Const: TypeAlias = tl.constexpr
 F = TypeVar("F")
-NORMAL = tl.constexpr("")  # eviction policy
 
 
 @triton.jit
@@ -63,11 +62,11 @@ def widen(x: Block) -> Block:
 
 
 @triton.jit
-def store(pointers: Block, x: Block, mask: Block, EVICT: Const = NORMAL) -> None:
+def store(pointers: Block, x: Block, mask: Block) -> None:
     """Half types round from float32, as they do on the CPU."""
     if pointers.dtype.element_ty == tl.float16 or pointers.dtype.element_ty == tl.bfloat16:
         x = x.to(tl.float32)
-    tl.store(pointers, x.to(pointers.dtype.element_ty), mask, eviction_policy=EVICT)
+    tl.store(pointers, x.to(pointers.dtype.element_ty), mask)
 
 
 @triton.jit

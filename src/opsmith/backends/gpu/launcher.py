@@ -1,29 +1,26 @@
 """Loads GPU binaries, and launches a plan's kernels through the driver.
 
 Triton's own launcher costs several microseconds more, needs a C compiler, and changes between
-releases. Here the CPU's native runner makes the driver calls.
+releases. Here a few lines of native code make the driver calls.
 """
 
 import ctypes
 import functools
+import itertools
 import json
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from opsmith.backends import store
-from opsmith.backends.cpu import launcher as host
-from opsmith.backends.cpu import layout
-from opsmith.backends.gpu import driver
+from opsmith.backends import native, store
+from opsmith.backends.gpu import driver, layout
 from opsmith.backends.kernel import Kernel, word_of
 from opsmith.core.dtypes import INT64
 from opsmith.families.launch import Fixed, Launch, Pointer, fault_error, leaves
 
-# A program's arguments are a stream, the address of a fault record or 0, and the plan's slots.
-STREAM_SLOT, FAULT_SLOT = -2, -1
-FIRST_SLOT = 3  # among the runner's, which start with its own fault record
+FAULT_SLOT = layout.FAULT - layout.FIRST_BUFFER  # as the plan would number it
 FAULT_BYTES = 24
 
 # CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, switched on; see ptx.overlap_launches.
@@ -47,6 +44,10 @@ def with_reporting(launch: Launch, function: str) -> Launch:
     return replace(launch, arguments={**launch.arguments, "fault": fault})
 
 
+def toolchain() -> str:
+    return store.toolchain("gpu", "triton/__init__.py")
+
+
 def binary(kernel: Kernel, arch: str) -> tuple[dict[str, Any], bytes]:
     """A kernel's launch facts and its cubin."""
 
@@ -55,7 +56,7 @@ def binary(kernel: Kernel, arch: str) -> tuple[dict[str, Any], bytes]:
 
         return compiler.build(kernel, arch, overlaps(arch))
 
-    name = store.name_for(store.toolchain("gpu", "triton/__init__.py"), arch, kernel.signature())
+    name = store.name_for(toolchain(), arch, kernel.signature())
     header, _, cubin = store.fetch(name, build).partition(b"\n")
     return json.loads(header), cubin
 
@@ -67,16 +68,16 @@ def loaded(kernel: Kernel, arch: str, device: int) -> tuple[dict[str, Any], Any]
 
 
 def pack(launch: Launch, arch: str, device: int) -> list[int]:
-    """A launch as a step of the native runner; `cpu.layout` describes the words."""
+    """A launch as a step of the native runner."""
     header, function = loaded(Kernel.of(launch, is_gpu=True), arch, device)
     given = leaves(tuple(launch.arguments[name] for name in header["order"]))
     arguments = [value for value in given if not isinstance(value, Fixed)]
     arguments += [0] * (len(header["widths"]) - len(arguments))
-    parameters, patches = b"", [layout.FRAME_STREAM, FIRST_SLOT + STREAM_SLOT]
+    parameters, patches = b"", [layout.FRAME_STREAM, layout.STREAM]
     for value, width in zip(arguments, header["widths"], strict=True):
         parameters += bytes(-len(parameters) % width)
         if isinstance(value, Pointer):
-            patches += (layout.FRAME_PARAMETERS + len(parameters) // 8, FIRST_SLOT + value.slot)
+            patches += (layout.FRAME_PARAMETERS + len(parameters) // 8, layout.FIRST_BUFFER + value.slot)
         word = value.offset if isinstance(value, Pointer) else word_of(value)
         parameters += (word % 256**width).to_bytes(width, "little")
     shape = (launch.grid, 1, 1, 32 * launch.warps, 1, 1, header["shared"])
@@ -84,9 +85,28 @@ def pack(launch: Launch, arch: str, device: int) -> list[int]:
     frame = struct.pack("7IPPIN", *shape, 0, *attributes, len(parameters)) + parameters
     words = memoryview(frame + bytes(-len(frame) % 8)).cast("Q").tolist()
     assert len(words) <= layout.MAX_FRAME_WORDS
+    return [function, len(words), len(patches) // 2, *words, *patches]
+
+
+@functools.cache
+def runner_address() -> int:
+    symbol = "opsmith_launch"
+
+    def build() -> bytes:
+        from opsmith.backends.gpu import runner
+
+        return runner.build(symbol)
+
+    name = store.name_for(toolchain(), native.llvm().get_process_triple(), symbol)
+    return native.load(store.fetch(name, build), symbol)
+
+
+def joined(steps: Sequence[list[int]], device: int) -> Callable[..., int]:
+    """A function of the slots that launches `steps` and returns the driver's status."""
     calls = (driver.address("cuLaunchKernelEx"), driver.address("cuCtxSetCurrent"))
-    opening = (*calls, driver.context(device), function, len(words), len(patches) // 2)
-    return host.step(Kernel("cuda.launch", ()), 1, [*opening, *words, *patches])
+    starts = list(itertools.accumulate(map(len, steps), initial=layout.STEP_STARTS + len(steps)))
+    header = [*calls, driver.context(device), len(steps), *starts[:-1]]
+    return native.builtin(runner_address(), [*header, *itertools.chain(*steps)])
 
 
 @functools.cache
@@ -95,31 +115,30 @@ def fault_memory(device: int) -> int:
 
 
 class Program:
-    """A plan's launches on one device. `run` and `run_checked` return None or a fault record."""
+    """A plan's launches on one device. `run` and `run_checked` return 0 or a failure for `error`."""
 
     def __init__(self, launches: Sequence[Launch], function: str, arch: str, device: int) -> None:
         self.launches, self.device = launches, device
         self.steps = [pack(with_reporting(launch, function), arch, device) for launch in launches]
-        self.run = host.native_function(self.steps, is_long=True)
+        self.run = joined(self.steps, device)
 
-    def run_checked(self, stream: int, _: int, *addresses: int) -> bytes | None:
+    def run_checked(self, stream: int, _: int, *addresses: int) -> bytes | int:
         """Wait after each launch that can find a fault, so that none after it changes anything."""
         driver.activate(self.device)
         with checking:
             fault, record = fault_memory(self.device), ctypes.create_string_buffer(FAULT_BYTES)
             driver.call("cuMemsetD8Async", fault, 0, FAULT_BYTES, stream)
             for number, (launch, step) in enumerate(zip(self.launches, self.steps, strict=True)):
-                if failure := host.native_function([step], True)(stream, fault, *addresses):
+                if failure := joined([step], self.device)(stream, fault, *addresses):
                     return failure
                 if launch.guard:
                     driver.call("cuMemcpyDtoHAsync_v2", record, fault, FAULT_BYTES, stream)
                     driver.call("cuStreamSynchronize", stream)
                     if any(record.raw):
                         return record.raw + struct.pack("q", number)
-        return None
+        return 0
 
-    def error(self, record: bytes) -> Exception:
-        kind, status = struct.unpack_from("2q", record)
-        if kind == layout.DRIVER_FAULT:
-            return driver.error(status, "a kernel launch")
-        return fault_error(self.launches, record)
+    def error(self, failure: bytes | int) -> Exception:
+        if isinstance(failure, int):
+            return driver.error(failure, "a kernel launch")
+        return fault_error(self.launches, failure)

@@ -5,7 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from opsmith.core.view import View
-from opsmith.families.launch import Fixed, Launches, Multiple, Target, cdiv, launch, power_of_two
+from opsmith.families.launch import (
+    Fixed,
+    Launches,
+    Multiple,
+    Target,
+    cdiv,
+    launch,
+    power_of_two,
+    vector_items,
+)
 from opsmith.families.rank.keys import as_signed
 
 if TYPE_CHECKING:
@@ -15,10 +24,11 @@ MOST_HELD = 1 << 14  # keys in the registers of one program
 MOST_PAIRED = 128  # up to this many winners are ordered by comparing all pairs
 MAXIMA_TILE = 2048
 MOST_WARPS = 16
-BINS_PER_THREAD = 4
+BINS_PER_THREAD = 2
 REGISTERS = None
 KEYS_PER_THREAD = 16
-SHORT_ROWS = (8, 4)
+PIECES = 4
+SHORT_WARPS = 4
 
 
 def tile(problem: TopK, target: Target) -> Launches:
@@ -33,10 +43,13 @@ def tile(problem: TopK, target: Target) -> Launches:
 
 def short_rows(problem: TopK, target: Target) -> Launches:
     arguments = problem.arguments()
-    length, warps = max(4, power_of_two(problem.x.shape[1])), 1
-    each = max(1, 256 // length)
-    if arguments["rows"] >= 64 * target.cores * each and length <= 256:
-        each, warps = SHORT_ROWS[0] * each, SHORT_ROWS[1]
+    length = max(4, power_of_two(problem.x.shape[1]))
+    vector = vector_items(problem.x)
+    # Many rows give each thread several vectors; few are spread out to cut the latency.
+    is_many = arguments["rows"] * length >= target.cores << 14
+    piece = min(length, max(length // PIECES, 2 * vector) if is_many else length, 32 * vector)
+    warps = SHORT_WARPS if is_many else 1
+    each = warps * max(1, 32 * vector // piece)
     yield launch(
         "rank.short_rows",
         cdiv(arguments["rows"], each),
@@ -46,6 +59,7 @@ def short_rows(problem: TopK, target: Target) -> Launches:
         k=problem.k,
         ROWS=each,
         N=length,
+        PIECE=piece,
         K=8 if problem.k <= 8 else 32,
         **arguments,
     )

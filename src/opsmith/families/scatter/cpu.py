@@ -56,6 +56,6 @@ def tile(scatter: Scatter, target: Target) -> Launches:
 
     keys = yield from scatter.at.locate(target)
     yield from scatter.prefill(target)
-    keys, order = yield from sort(keys.reshape([1, count]), places.bit_length(), target)
+    keys, order = yield from sort(keys.reshape([1, count]), scatter.at.key_bits, target)
     tasks, chunk = target.share(count, 2 * row_bytes + 64)
     yield launch("scatter.reduce", tasks, keys=keys, order=order, chunk=chunk, **sizes, **reading, **writing)

@@ -12,6 +12,7 @@ from opsmith.families.launch import (
     Target,
     cdiv,
     divisor,
+    eviction,
     launch,
     multiple,
     power_of_two,
@@ -31,6 +32,8 @@ LANES_PER_CORE = 1024
 REGISTERS = None
 COPY_VECTORS = 4
 LONGEST = 256
+HINT = 1
+UNTOUCHED = 16
 WALKED = 1 << 19
 BATCH = 8  # rows that a thread has in flight
 
@@ -103,7 +106,7 @@ def by_overwriting(scatter: Scatter, target: Target) -> Launches:
         keys = yield from scatter.at.locate(target, owners)
     else:
         keys = yield from scatter.at.locate(target)
-        keys, order = yield from sort(keys.reshape([1, count]), places.bit_length(), target)
+        keys, order = yield from sort(keys.reshape([1, count]), scatter.at.key_bits, target)
     tile_items = COPY_VECTORS * THREADS * vector_items(scatter.out)
     columns = columns_of(scatter, tile_items)
     rows = min(1024, tile_items // columns["COLUMNS"])
@@ -115,6 +118,7 @@ def by_overwriting(scatter: Scatter, target: Target) -> Launches:
         keys=keys,
         order=order,
         owners=owners,
+        EVICT=eviction(scatter.updates) if HINT else '',
         ROWS=rows,
         **columns,
         **sizes,
@@ -168,7 +172,7 @@ def by_runs(scatter: Scatter, target: Target) -> Launches:
     assert scatter.combiner is not None
     count, places, inner = scatter.at.count, scatter.at.places, scatter.inner
     keys = yield from scatter.at.locate(target)
-    keys, order = yield from sort(keys.reshape([1, count]), places.bit_length(), target)
+    keys, order = yield from sort(keys.reshape([1, count]), scatter.at.key_bits, target)
     # When most places get updates, writing only the others afterwards saves a pass over them all.
     marks = None
     if not scatter.is_in_place and places <= 4 * count and scatter.out.buffer.nbytes > target.cores << 17:
@@ -197,7 +201,7 @@ def by_runs(scatter: Scatter, target: Target) -> Launches:
             # Enough chunks to fill the GPU a few times over; more would only add partial results.
             length = count * inner // (vector * target.cores * LANES_PER_CORE)
             length = min(LONGEST, max(2 * BATCH, power_of_two(length)))
-            sizes = {"length": length, "CHUNKS": per_program, "BATCH": BATCH}
+            sizes = {"length": length, "CHUNKS": per_program, "BATCH": BATCH, "EVICT": eviction(scatter.updates) if HINT else ""}
         else:
             columns, per_program = columns_of(scatter, 8), 1
             length = min(1024, 2048 // columns["COLUMNS"])
@@ -217,13 +221,13 @@ def by_runs(scatter: Scatter, target: Target) -> Launches:
         )
         rows = (partials[1], columns["inner"], (), (Fixed(1),))
         following = {"updates": rows, "keys": partials[0], "order": None, "marks": None}
-        level = {**following, "count": 2 * chunks} if chunks > 1 else None
+        level = {**following, "count": 2 * chunks - 1} if chunks > 1 else None
         is_wide = is_wide and partials[1].size > WALKED
 
     if marks:
-        tile_items = COPY_VECTORS * THREADS * vector_items(scatter.out)
+        tile_items = UNTOUCHED * THREADS * vector_items(scatter.out)
         columns = columns_of(scatter, tile_items)
-        rows_each = min(1024, tile_items // columns["COLUMNS"])
+        rows_each = min(2048, tile_items // columns["COLUMNS"])
         yield launch(
             "runs.untouched",
             cdiv(places, rows_each) * cdiv(inner, columns["COLUMNS"]),

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from opsmith.backends.cpu.blocks import constant, where
+from opsmith.backends.cpu.blocks import constant, traced, where
 from opsmith.backends.cpu.memory import get_item, set_item
-from opsmith.backends.cpu.tracing import traced
 from opsmith.core.dtypes import INT64, unsigned
 
 UINT64 = unsigned(8)

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from opsmith.backends.cpu.blocks import Pointer, constant
+from opsmith.backends.cpu.blocks import Pointer, constant, traced
 from opsmith.backends.cpu.kernels.coordinates import report
 from opsmith.backends.cpu.kernels.walk import moved, next_row, seek
 from opsmith.backends.cpu.memory import first, load, load_groups, store
-from opsmith.backends.cpu.tracing import traced
 from opsmith.backends.cpu.vectors import apply, count_true, marked_bits, zeros
 from opsmith.core.dtypes import INT64
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from opsmith.backends.cpu.blocks import constant
+from opsmith.backends.cpu.blocks import constant, traced
 from opsmith.backends.cpu.memory import first, load, stack, store
-from opsmith.backends.cpu.tracing import helper, traced
+from opsmith.backends.cpu.tracing import helper
 from opsmith.backends.cpu.vectors import (
     apply,
     cast,

@@ -17,7 +17,6 @@ from opsmith.backends.cpu.threads import (
     atomic_store,
     call,
     pause,
-    wait_for,
     words_at,
 )
 from opsmith.backends.cpu.tracing import helper
@@ -26,6 +25,17 @@ from opsmith.backends.cpu.tracing import helper
 IDLE_SPINS = 4000
 # An object's header ends with its type; an ndarray's data pointer comes next.
 HEADER_WORDS = object.__basicsize__ // 8
+
+
+@helper
+def wait_for(word: Any, value: Any) -> None:
+    spins = 0
+    while atomic_load(word) != value:
+        spins += 1
+        if spins < 2000:
+            pause()
+        else:
+            call("sched_yield")  # the thread we wait for may need this core
 
 
 @helper

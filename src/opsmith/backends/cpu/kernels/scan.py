@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from opsmith.backends.cpu.blocks import traced
+from opsmith.backends.cpu.kernels.runner import wait_for
 from opsmith.backends.cpu.memory import first, load, retyped, stack, store
-from opsmith.backends.cpu.threads import atomic_store, wait_for
-from opsmith.backends.cpu.tracing import traced
+from opsmith.backends.cpu.threads import atomic_store
 from opsmith.backends.cpu.vectors import apply, cast, last, running, shifted, spread, where
 
 

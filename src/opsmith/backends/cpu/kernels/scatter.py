@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from opsmith.backends.cpu.blocks import constant
+from opsmith.backends.cpu.blocks import constant, traced
 from opsmith.backends.cpu.kernels.coordinates import is_dropped, report_point, resolve_id
 from opsmith.backends.cpu.memory import load, load_at, prefetch, stack, store, store_at
-from opsmith.backends.cpu.tracing import traced
 from opsmith.backends.cpu.vectors import apply, cast, spread
 from opsmith.core.dtypes import INT64
 

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from opsmith.backends.cpu.blocks import traced
 from opsmith.backends.cpu.memory import get_item
-from opsmith.backends.cpu.tracing import helper, traced
+from opsmith.backends.cpu.tracing import helper
 
 
 @traced

@@ -21,7 +21,7 @@ def offsets_of(first: Block, wraps: Block, strides: Block) -> Block:
 
 @triton.jit
 def read(
-    operand: Block, offsets: Block, step: Block, mask: Block, ACCESS: Const, HINTS: Const, WIDTH: Const
+    operand: Block, offsets: Block, step: Block, mask: Block, ACCESS: Const, WIDTH: Const
 ) -> Block:
     if ACCESS == "constant":
         block = operand[None, None]
@@ -30,44 +30,48 @@ def read(
     elif ACCESS == "repeated":
         block = widen(tl.load(operand + offsets, mask))
     else:
-        block = widen(tl.load(operand + (offsets + tl.arange(0, WIDTH)[None, :] * step), mask, eviction_policy=HINTS))
+        block = widen(tl.load(operand + (offsets + tl.arange(0, WIDTH)[None, :] * step), mask))
     return block
 
 
 @triton.jit
 def map_groups(
     groups: Block, mask: Block, out: Block, operands: Block, strides: Block, divisors: Block,
-    limits: Block, fault: Block, FORMULA: Const, IS_BAD: Const, ACCESS: Const, HINTS: Const, WIDTH: Const,
+    limits: Block, fault: Block, FORMULA: Const, IS_BAD: Const, ACCESS: Const, WIDTH: Const,
 ) -> None:  # fmt: skip
     first = groups * WIDTH
     wraps = [divide(groups, divisor) for divisor in divisors]
     blocks: Block = ()
     for i in tl.static_range(len(operands)):
         offsets = offsets_of(first, wraps, strides[i])
-        blocks += (read(operands[i], offsets, strides[i][0], mask, ACCESS[i], HINTS[i + 1], WIDTH),)
+        blocks += (read(operands[i], offsets, strides[i][0], mask, ACCESS[i], WIDTH),)
     if IS_BAD is not None:
         is_bad = IS_BAD(blocks[0], *limits)
         report(fault, blocks[0], is_bad if mask is None else is_bad & mask, None)
-    store(out + (first + tl.arange(0, WIDTH)[None, :]), FORMULA(*blocks), mask, HINTS[0])
+    store(out + (first + tl.arange(0, WIDTH)[None, :]), FORMULA(*blocks), mask)
 
 
 @triton.jit
 def strided(
-    out: Block, operands: Block, strides: Block, divisors: Block, total: Block, limits: Block,
-    fault: Block, FORMULA: Const, IS_BAD: Const, ACCESS: Const, HINTS: Const, GROUPS: Const, WIDTH: Const,
+    out: Block, operands: Block, strides: Block, divisors: Block, total: Block, repeats: Block, limits: Block,
+    fault: Block, FORMULA: Const, IS_BAD: Const, ACCESS: Const, GROUPS: Const, WIDTH: Const,
 ) -> None:  # fmt: skip
-    start = program(total) * GROUPS
+    number = program(total)
+    if repeats is not None:
+        # Programs that read the same items run side by side, so that the cache serves them.
+        number = number % repeats * (tl.num_programs(0) // repeats) + number // repeats
+    start = number * GROUPS
     groups = start + tl.arange(0, GROUPS)[:, None]
     # Without a mask, accesses across single-item groups can be wide whatever the total.
     if WIDTH == 1 and start + GROUPS <= total:
         map_groups(
-            groups, None, out, operands, strides, divisors, limits, fault, FORMULA, IS_BAD, ACCESS, HINTS,
+            groups, None, out, operands, strides, divisors, limits, fault, FORMULA, IS_BAD, ACCESS,
             WIDTH,
         )  # fmt: skip
     else:
         map_groups(
             groups, groups < total, out, operands, strides, divisors, limits, fault, FORMULA,
-            IS_BAD, ACCESS, HINTS, WIDTH,
+            IS_BAD, ACCESS, WIDTH,
         )  # fmt: skip
 
 

@@ -41,24 +41,31 @@ def emit(
 @triton.jit
 def short_rows(
     values: Block, indices: Block, x: Block, rows: Block, inner: Block, n: Block, k: Block,
-    key_constants: Block, KEY: Const, ROWS: Const, N: Const, K: Const,
+    key_constants: Block, KEY: Const, ROWS: Const, N: Const, PIECE: Const, K: Const,
 ) -> None:  # fmt: skip
     """Pack key and inverted position into one word, then take a row's maximum k times."""
     WORD: Const = tl.uint32 if x[0].dtype.element_ty.primitive_bitwidth <= 16 else tl.uint64
     HALF: Const = WORD.primitive_bitwidth // 2
     row = (program(rows) * ROWS + tl.arange(0, ROWS))[:, None]
-    i, rank = tl.arange(0, N)[None, :], tl.arange(0, K)[None, :]
-    mask = (row < rows) & (i < n)
+    rank = tl.arange(0, K)[None, :]
     highest, infinity, flip = key_constants
-    keys = KEY(tl.load(row_of(x, row, inner) + i * x[2], mask).to(tl.int32), highest, infinity, 0)
-    # One XOR flips the key, makes it unsigned and adds the position.
-    extras = (flip.to(WORD) << HALF) ^ (1 << 2 * HALF - 1) ^ (N - i).to(WORD)
-    words = tl.where(mask, (keys.to(WORD) << HALF) ^ extras, 0)
+    # A row comes in pieces, so that few lanes share it and most comparisons stay within a thread.
+    pieces: Block = ()
+    for start in tl.static_range(0, N, PIECE):
+        i = start + tl.arange(0, PIECE)[None, :]
+        mask = (row < rows) & (i < n)
+        bits = tl.load(row_of(x, row, inner) + i * x[2], mask).to(tl.int32)
+        # One XOR flips the key, makes it unsigned and adds the position.
+        extras = (flip.to(WORD) << HALF) ^ (1 << 2 * HALF - 1) ^ (N - i).to(WORD)
+        pieces += (tl.where(mask, (KEY(bits, highest, infinity, 0).to(WORD) << HALF) ^ extras, 0),)
     best = tl.zeros((ROWS, 1), WORD)
     winners = tl.zeros((ROWS, K), tl.int32)
     for taken in range(k):
         # In wrapping arithmetic, the words below the last winner come out the largest.
-        best += tl.max(words - best, 1, keep_dims=True)
+        below = pieces[0] - best
+        for piece in tl.static_range(1, len(pieces)):
+            below = tl.maximum(below, pieces[piece] - best)
+        best += tl.max(below, 1, keep_dims=True)
         winners = tl.where(rank == taken, best.to(tl.int32), winners)
     emit(values, indices, x, row, inner, k, rank, N - (winners & 0xFFFF), (row < rows) & (rank < k))
 
@@ -83,45 +90,46 @@ def as_unsigned(x: Block) -> Block:
 
 
 @triton.jit
-def keep_best(
-    keys: Block, real: Block, ids: Block, k: Block, low: Block, chosen: Block, table: Block,
-    BITS: Const,
-) -> Block:  # fmt: skip
-    """Store the ids of the best k keys, in their order; ties go to the earlier.
+def kth_range(keys: Block, k: Block, low: Block, high: Block, table: Block, BITS: Const) -> Block:
+    """Narrow [low, high], which holds the k-th best key, until all of it is wanted or is tied.
 
-    At least k keys reach `low`. Histograms narrow the range that holds the k-th best until all
-    of it is wanted or all of it is tied. Gives the range's low end.
+    Gives its low end, its width less one, and how many of the keys in it are wanted.
     """
     LAST: Const = (1 << BITS) - 1
     bins = tl.arange(0, 1 << BITS)
-    span, wanted = as_unsigned(tl.max(keys) - low), k.to(tl.int32)
+    span, wanted = as_unsigned(high - low), k.to(tl.int32)
     is_open = span > 0
     while is_open:
         shift = tl.maximum(ptx.highest_bit(span) + 1 - BITS, 0).to(span.dtype)
         ptx.store(table + 4 * bins, bins * 0, True)
         tl.debug_barrier()
-        offsets = as_unsigned(keys - low)
-        ptx.increment(table + 4 * (LAST - (offsets >> shift).to(tl.int32)), real & (offsets <= span))
+        for item in tl.static_range(len(keys)):
+            offsets = as_unsigned(keys[item] - low)
+            ptx.increment(table + 4 * LAST - 4 * (offsets >> shift).to(tl.int32), offsets <= span)
         tl.debug_barrier()
         counts = ptx.load(table + 4 * bins, tl.int32)
-        above = tl.cumsum(counts, 0) - counts
         # Of the bins that are not past the k-th best, take the last.
-        left = wanted - above
+        left = wanted - tl.cumsum(counts, 0) + counts
         edge = tl.max(tl.where(left > 0, bins << 17 | (counts == left).to(tl.int32) << 16 | left, 0))
         start = (LAST - (edge >> 17)).to(span.dtype) << shift
         low, wanted = low + start.to(low.dtype), edge & 0xFFFF
         span = tl.minimum(span - start, (tl.full((), 1, span.dtype) << shift) - 1)
         is_open = (span > 0) & (edge & 1 << 16 == 0)
-    # One scan counts the keys above the range in its low half, and those inside in its high.
-    inside = real & (as_unsigned(keys - low) <= span)
-    is_above = (keys > low) & ~inside
-    tally = tl.cumsum(tl.where(inside, 1 << 16, is_above.to(tl.int32)), 0)
-    slot = (tally & 0xFFFF) + tl.minimum(tally >> 16, wanted) - 1
-    tl.debug_barrier()
-    ID_BYTES: Const = ids.dtype.primitive_bitwidth // 8
-    ptx.store(chosen + ID_BYTES * slot, ids, is_above | (inside & (tally >> 16 <= wanted)))
-    tl.debug_barrier()
-    return low
+    return low, span, wanted
+
+
+@triton.jit
+def columns_of(block: Block) -> Block:
+    WIDTH: Const = block.shape[1]
+    columns: Block = ()
+    if WIDTH == 1:
+        columns += (tl.reshape(block, (block.shape[0],)),)
+    else:
+        even, odd = tl.split(tl.reshape(block, (block.shape[0], WIDTH // 2, 2)))
+        even, odd = columns_of(even), columns_of(odd)
+        for pair in tl.static_range(WIDTH // 2):
+            columns += (even[pair], odd[pair])
+    return columns
 
 
 @triton.jit
@@ -131,20 +139,52 @@ def chosen_at(chosen: Block, slot: Block, like: Block) -> Block:
 
 @triton.jit
 def narrow_down(
-    line: Block, step: Block, stored: Block, n: Block, k: Block, low: Block, chosen: Block,
-    table: Block, constants: Block, KEY: Const, K: Const, GROUP: Const, BITS: Const,
+    line: Block, step: Block, stored: Block, n: Block, k: Block, low: Block, high: Block,
+    is_top: Block, chosen: Block, table: Block, constants: Block, KEY: Const, K: Const,
+    GROUP: Const, THREADS: Const, BITS: Const,
 ) -> Block:  # fmt: skip
-    """Replace the chosen groups of a line by their best k members. Without `low`, take all."""
-    j = tl.arange(0, K * GROUP)
-    if low is None:
-        i = j.to(n.dtype)
-        keys, real = read_keys(line + i * step, i < stored, constants, KEY), i < n
-        bound = tl.min(tl.where(real, keys, ~worst(keys)))
-    else:
-        i = tl.max_constancy(chosen_at(chosen, j // GROUP, n), GROUP) * GROUP + j % GROUP
-        real = (i < stored) & (j // GROUP < k)
-        keys, bound = read_keys(line + i * step, real, constants, KEY), low
-    return keep_best(keys, real, i, k, bound, chosen, table, BITS)
+    """Replace the chosen groups of a line by their best k members, in order; ties go to the first.
+
+    At the top all groups are chosen, and `low` and `high` are yet to be found. Members that do
+    not exist have the worst key and come last, so they never win.
+    """
+    ITEMS: Const = K * GROUP // THREADS
+    WIDTH: Const = min(ITEMS, GROUP, 128 // line.dtype.element_ty.primitive_bitwidth)
+    # A thread holds neighbouring members, so one scan over the threads orders them all.
+    keys: Block = ()
+    starts: Block = ()
+    for offset in tl.static_range(0, ITEMS, WIDTH):
+        j = tl.arange(0, THREADS) * ITEMS + offset
+        group = tl.where(j // GROUP < k, chosen_at(chosen, j // GROUP, n), stored // GROUP + 1)
+        start = tl.multiple_of(tl.where(is_top, j // GROUP, group) * GROUP + j % GROUP, WIDTH)
+        i = start[:, None] + tl.arange(0, WIDTH)[None, :]
+        keys += columns_of(read_keys(line + i * step, i < stored, constants, KEY))
+        starts += (start,)
+    if is_top:
+        lows, highs = tl.full((THREADS,), high, high.dtype), keys[0]
+        for item in tl.static_range(ITEMS):
+            exists = tl.arange(0, THREADS) * ITEMS + item < n
+            lows = tl.minimum(lows, tl.where(exists, keys[item], high))
+            highs = tl.maximum(highs, keys[item])
+        low, high = tl.min(lows), tl.max(highs)
+    low, span, wanted = kth_range(keys, k, low, high, table, BITS)
+
+    # One sum counts the keys above the range in its low half, and those inside in its high.
+    top, own = low + span.to(low.dtype), tl.zeros((THREADS,), tl.int32)
+    for item in tl.static_range(ITEMS):
+        own += tl.where(keys[item] > top, 1, tl.where(keys[item] >= low, 1 << 16, 0))
+    before = tl.cumsum(own, 0) - own
+    ID_BYTES: Const = n.dtype.primitive_bitwidth // 8
+    address = chosen + ID_BYTES * ((before & 0xFFFF) + tl.minimum(before >> 16, wanted))
+    quota = wanted - (before >> 16)
+    tl.debug_barrier()
+    for item in tl.static_range(ITEMS):
+        is_tied = (keys[item] >= low) & (keys[item] <= top)
+        wins = (keys[item] > top) | (is_tied & (quota > 0))
+        ptx.store(address, starts[item // WIDTH] + item % WIDTH, wins)
+        address, quota = tl.where(wins, address + ID_BYTES, address), tl.where(is_tied, quota - 1, quota)
+    tl.debug_barrier()
+    return low, high
 
 
 @triton.jit
@@ -162,15 +202,23 @@ def descend(
     WIDEST: Const = max(key_constants[0].dtype.primitive_bitwidth, n.dtype.primitive_bitwidth) // 8
     chosen = ptx.allocate(max(WIDEST * K, 32 * THREADS if SORT == "digits" else 0))
     table = ptx.allocate(4 << BITS)
-    low = None
-    for level in tl.static_range(len(levels)):
-        maxima, stored, length = levels[level]
-        low = narrow_down(
-            maxima + row * stored, 1, stored, length, k, low, chosen, table, key_constants, None, K,
-            GROUP, BITS,
-        )  # fmt: skip
+    low, high = worst(key_constants[0]), ~worst(key_constants[0])
+    if len(levels) > 0:
+        # A loop, since code that runs once comes from memory more slowly than it executes.
+        for level in range(len(levels)):
+            maxima, stored, length = levels[0]
+            for other in tl.static_range(1, len(levels)):
+                if level == other:
+                    maxima, stored, length = levels[other]
+            low, high = narrow_down(
+                maxima + row * stored, 1, stored, length, k, low, high, level == 0, chosen, table,
+                key_constants, None, K, GROUP, THREADS, BITS,
+            )  # fmt: skip
     line = row_of(x, row, inner)
-    low = narrow_down(line, x[2], n, n, k, low, chosen, table, key_constants, KEY, K, GROUP, BITS)
+    low, high = narrow_down(
+        line, x[2], n, n, k, low, high, len(levels) == 0, chosen, table, key_constants, KEY, K,
+        GROUP, THREADS, BITS,
+    )  # fmt: skip
 
     if SORT == "digits":
         local = warp_order(THREADS, K // THREADS)
@@ -181,10 +229,7 @@ def descend(
             key = read_keys(line + best[j] * x[2], local + 32 * j < k, key_constants, KEY)
             # Counted up from the threshold, keys have fewer digits; inverted, they sort best first.
             keys += (~(tl.maximum(key, low) - low),)
-        varying = ~keys[0]
-        for j in tl.static_range(1, K // THREADS):
-            varying |= ~keys[j]
-        for shift in range(0, tl.max(ptx.highest_bit(varying)) + 1, 8):
+        for shift in range(0, ptx.highest_bit(high - low) + 1, 8):
             tl.debug_barrier()
             slots = rank_digits(chosen, keys, shift, 255, 8, THREADS)[0]
             keys, best = exchange(chosen, keys, slots, local), exchange(chosen, best, slots, local)

@@ -1,8 +1,9 @@
 """Scatters through sorted keys: each run of equal keys is combined into its place.
 
 The keys are cut into chunks at fixed positions. A run that crosses a chunk's start or end leaves
-a partial result there, under its key, for the next level to combine in the same way. A chunk has
-two such entries; one that it does not need has the key `places`.
+a partial result there, under its key, for the next level to combine in the same way. Chunk c has
+entries 2c - 1 and 2c, so that a short run's two parts never straddle a cut there. An entry that
+is not needed has the key `places`.
 """
 
 from typing import Any
@@ -39,8 +40,8 @@ def hand_on(
 ) -> Block:  # fmt: skip
     """Write a chunk's two keys for the next level, and tell which of its ends a run crosses."""
     crosses_start, crosses_end = (first == before) & (first < places), (last == after) & (last < places)
-    tl.store(next_keys + 2 * chunk, tl.where(crosses_start, first, places), live)
-    tl.store(next_keys + 2 * chunk + 1, tl.where(crosses_end, last, places), live)
+    tl.store(next_keys + 2 * chunk - 1, tl.where(crosses_start, first, places), live & (chunk > 0))
+    tl.store(next_keys + 2 * chunk, tl.where(crosses_end, last, places), live)
     return crosses_start, crosses_end
 
 
@@ -60,12 +61,12 @@ def batch_at(
 @triton.jit
 def fetch(
     updates: Block, base: Block, batch: Block, rows: Block, columns: Block, wanted: Block,
-    places: Block,
+    places: Block, EVICT: Const,
 ) -> Block:  # fmt: skip
     """A batch's updates, followed by the rows of `base` for the runs that end in it."""
     items: Block = ()
     for j in tl.static_range(len(rows)):
-        items += (tl.load(pointers_to(updates, rows[j], columns), wanted & (batch[j] < places)),)
+        items += (tl.load(pointers_to(updates, rows[j], columns), wanted & (batch[j] < places), eviction_policy=EVICT),)
     if base is not None:
         for j in tl.static_range(len(rows)):
             ends = (batch[j] != batch[j + 1]) & (batch[j] < places)
@@ -77,7 +78,7 @@ def fetch(
 def walk(
     out: Block, base: Block, updates: Block, keys: Block, order: Block, partials: Block,
     marks: Block, count: Block, places: Block, inner: Block, length: Block, neutral: Block,
-    COMBINE: Const, MERGE: Const, CHUNKS: Const, COLUMNS: Const, BATCH: Const,
+    COMBINE: Const, MERGE: Const, CHUNKS: Const, COLUMNS: Const, BATCH: Const, EVICT: Const,
 ) -> None:  # fmt: skip
     """For wide rows: threads keep to their columns and walk a chunk, a batch of rows at a time."""
     block, columns = tile_of(program(count), inner, COLUMNS)
@@ -88,7 +89,7 @@ def walk(
     total = tl.full((CHUNKS, COLUMNS), neutral, neutral.dtype)
     head = total
     batch, rows = batch_at(keys, order, start, first, count, places, BATCH)
-    items = fetch(updates, base, batch, rows, columns, wanted, places)
+    items = fetch(updates, base, batch, rows, columns, wanted, places, EVICT)
     for done in range(BATCH, length + 1, BATCH):
         following, rows = batch_at(keys, order, start + done, batch[BATCH], count, places, BATCH)
         for j in tl.static_range(BATCH):
@@ -103,13 +104,13 @@ def walk(
             total = tl.where(ends, neutral, total)
         # Loads end the loop, or the assembler would put each next to its use, one in flight.
         batch = following
-        items = fetch(updates, base, batch, rows, columns, wanted & (done < length), places)
+        items = fetch(updates, base, batch, rows, columns, wanted & (done < length), places, EVICT)
     if partials is not None:
         crosses_start, crosses_end = hand_on(partials[0], chunk, start < count, places, before, first, last, batch[0])
         # A run that crosses both ends never ended, so its head is still neutral.
         entries = partials[1] + (2 * chunk * inner + columns)
-        tl.store(entries, head, wanted & crosses_start)
-        tl.store(entries + inner, total, wanted & crosses_end)
+        tl.store(entries - inner, head, wanted & crosses_start)
+        tl.store(entries, total, wanted & crosses_end)
 
 
 @triton.jit
@@ -138,13 +139,13 @@ def scan(
             tl.store(marks + key, 1, ends & (key < places))
         if partials is not None:
             is_partial = tl.where(ends, key == before, j == start + ROWS - 1)
-            entry = 2 * chunk + ~ends
+            entry = 2 * chunk - ends.to(tl.int32)
             tl.store(partials[1] + (entry * inner + columns), totals, is_real & is_partial)
     if partials is not None:
         first, last = key_at(keys, start, count, places), key_at(keys, start + ROWS - 1, count, places)
         hand_on(partials[0], chunk, start < count, places, before, first, last, after)
         is_spanned = (before == after) & (first == last) & (first == before) & (first < places)
-        tl.store(partials[1] + (2 * chunk * inner + columns), neutral, is_spanned & (columns < inner))
+        tl.store(partials[1] + ((2 * chunk - 1) * inner + columns), neutral, is_spanned & (columns < inner))
 
 
 @triton.jit

@@ -6,7 +6,15 @@ import triton.language as tl
 from opsmith.backends.gpu import ptx
 from opsmith.backends.gpu.kernels.coordinates import check, resolve
 from opsmith.backends.gpu.kernels.rows import pointers_to, read, tile_of, write
-from opsmith.backends.gpu.language import Block, Const, as_integer, divide, program, store, unwrapped
+from opsmith.backends.gpu.language import (
+    Block,
+    Const,
+    as_integer,
+    divide,
+    program,
+    store,
+    unwrapped,
+)
 
 
 @triton.jit
@@ -151,7 +159,7 @@ def finish(
 @triton.jit
 def overwrite(
     out: Block, updates: Block, keys: Block, order: Block, owners: Block, count: Block,
-    places: Block, inner: Block, ROWS: Const, COLUMNS: Const,
+    places: Block, inner: Block, ROWS: Const, COLUMNS: Const, EVICT: Const,
 ) -> None:  # fmt: skip
     """Copy each place's last update: its owner, or else the end of its run of sorted keys."""
     block, columns = tile_of(program(count), inner, COLUMNS)
@@ -162,5 +170,5 @@ def overwrite(
         row = tl.load(pointers_to(updates, tl.load(order + j, j < count), columns), wins & (columns < inner))
     else:
         wins = tl.load(owners + key, key < places, -1) == j
-        row = tl.load(pointers_to(updates, j, columns), (j < count) & (columns < inner))
+        row = tl.load(pointers_to(updates, j, columns), (j < count) & (columns < inner), eviction_policy=EVICT)
     tl.store(pointers_to(out, key, columns), row, wins & (columns < inner))

@@ -10,11 +10,19 @@ from opsmith.backends.gpu.language import Block, Const, program
 @triton.jit
 def count(
     keys: Block, counts: Block, n: Block, parts: Block, shift: Block, bins: Block, mask: Block,
-    BITS: Const, THREADS: Const, ITEMS: Const,
+    disorder: Block, BITS: Const, THREADS: Const, ITEMS: Const,
 ) -> None:  # fmt: skip
+    """The first pass sets the word `disorder` unless the keys are in order already."""
+    if disorder is not None:
+        if (shift > 0) & (tl.load(disorder) == 0):
+            return
     row, part = program(n) // parts, program(n) % parts
     i = part * (THREADS * ITEMS) + tl.arange(0, THREADS * ITEMS)
     own = tl.load(keys + row * n + i, i < n)
+    if disorder is not None:
+        if shift == 0:
+            falls = (i + 1 < n) & (own > tl.load(keys + row * n + i + 1, i + 1 < n))
+            tl.store(disorder, 1, tl.max(falls.to(tl.int32)) > 0)
     digits = tl.arange(0, 1 << BITS)
     table = ptx.allocate(4 << BITS)
     ptx.store(table + 4 * digits, digits * 0, True)
@@ -89,17 +97,25 @@ def warp_order(THREADS: Const, ITEMS: Const) -> Block:
 @triton.jit
 def place(
     keys: Block, positions: Block, totals: Block, out_keys: Block, out_positions: Block, n: Block,
-    parts: Block, shift: Block, bins: Block, mask: Block, BITS: Const, THREADS: Const,
-    ITEMS: Const,
+    parts: Block, shift: Block, bins: Block, mask: Block, disorder: Block, original: Block,
+    BITS: Const, THREADS: Const, ITEMS: Const,
 ) -> None:  # fmt: skip
     """Order a part's keys by their digit, and write them in runs of equal digits.
 
     `totals` has each digit's running count over the parts; a row with one part needs none.
+    Keys that were in order are only copied, from `original`, which the last pass is given.
     """
     KEY: Const = tl.int64 if keys.dtype.element_ty == tl.int64 else tl.int32
     row, part = program(n) // parts, program(n) % parts
     local, digits = warp_order(THREADS, ITEMS), tl.arange(0, 1 << BITS)
     first = part * (THREADS * ITEMS) + local
+    if disorder is not None:
+        if tl.load(disorder) == 0:
+            if original is not None:
+                i = part * (THREADS * ITEMS) + tl.arange(0, THREADS * ITEMS)
+                tl.store(out_keys + row * n + i, tl.load(original + row * n + i, i < n), i < n)
+                tl.store(out_positions + row * n + i, i, i < n)
+            return
     own: Block = ()
     for j in tl.static_range(ITEMS):
         # Past the end, all-ones keys have the last digit and so sort last.
