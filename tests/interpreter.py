@@ -4,27 +4,22 @@ The plans and kernels are the real ones. This module stands in for the driver an
 instructions of `opsmith.backends.gpu.ptx`, and mends the interpreter where it is wrong or slow.
 """
 
-import inspect
 import struct
 
 import ml_dtypes
 import numpy as np
 import triton.language as tl
+from planning import plan_call
 from triton.language import core  # noqa: F401
 from triton.runtime import interpreter
 from triton.runtime.interpreter import TensorHandle
 
-from planning import plan_call
 from opsmith.backends.gpu import compiler, launcher, ptx
+from opsmith.backends.kernel import word_of
 from opsmith.core import dtypes
-from opsmith.core.errors import named, naming
+from opsmith.core.errors import named
 from opsmith.core.view import Constant
 from opsmith.families.launch import Fixed, Pointer, Target, fault_error, map_leaves
-from opsmith.backends.kernel import word_of
-from opsmith.runtime import eager
-from opsmith.runtime.arguments import adopt
-from opsmith.runtime.arrays import NUMPY
-from opsmith.runtime.plan import make_plan
 
 # So few multiprocessors that small inputs reach the variants made for large ones.
 SMALL_GPU = Target("sm_90", cores=2)
@@ -139,7 +134,7 @@ for name in vars(Warps):
 interpreter._convert_float = convert_float
 interpreter.ScanOps.generic_scan = scan
 interpreter.ReduceOps.generic_reduce = reduce
-# The language is patched once per launch; doing it again on every inner call takes most of the time.
+# The language is patched once per launch; doing it on every inner call too is very slow.
 interpreter.InterpretedFunction.__call__ = lambda self, *a, **k: self.rewrite()(*a, **k)
 
 
@@ -199,7 +194,9 @@ def call(name, *args, **kwargs):
     if plan.mutated:
         return inputs[0]
     results = tuple(
-        np.ndarray(spec.shape, spec.dtype, memory, 0, [s * spec.dtype.itemsize for s in spec.strides])
+        np.ndarray(
+            spec.shape, spec.dtype, memory, 0, [s * spec.dtype.itemsize for s in spec.strides]
+        )
         for spec, memory in zip(plan.outputs, fresh, strict=False)
     )
     return results if len(results) > 1 else results[0]

@@ -6,7 +6,7 @@ import planning
 import pytest
 import reference
 import variants
-from kinds import HAS_GPU, assert_matches
+from kinds import assert_matches
 from processes import ROOT, run_python
 
 from opsmith.families.launch import Target

@@ -42,10 +42,14 @@ class Kernel:
                 return value
             if not is_gpu:
                 return Parameter(int)
-            return Parameter(int, launch.integer, value.factor if isinstance(value, Multiple) else 1)
+            return Parameter(
+                int, launch.integer, value.factor if isinstance(value, Multiple) else 1
+            )
 
         parameters = ((name, map_leaves(parameter, v)) for name, v in launch.arguments.items())
-        return Kernel(launch.kernel, tuple(parameters), *((launch.warps, launch.registers) if is_gpu else ()))
+        return Kernel(
+            launch.kernel, tuple(parameters), *((launch.warps, launch.registers) if is_gpu else ())
+        )
 
     def function(self, backend: str) -> Any:
         module, name = self.name.split(".")

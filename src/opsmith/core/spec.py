@@ -64,5 +64,7 @@ class TensorSpec:
         size = self.dtype.itemsize
         if not self.nbytes:
             return 0, 0
-        reach = [(n - 1) * stride * size for n, stride in zip(self.shape, self.strides, strict=True)]
+        reach = [
+            (n - 1) * stride * size for n, stride in zip(self.shape, self.strides, strict=True)
+        ]
         return sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + size

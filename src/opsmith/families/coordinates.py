@@ -76,7 +76,8 @@ class Coordinates:
         return {
             "index": self.view,
             "axes": tuple(
-                (k * between if k else Fixed(0), bound, stride(step, width)) for k, (bound, step) in enumerate(axes)
+                (k * between if k else Fixed(0), bound, stride(step, width))
+                for k, (bound, step) in enumerate(axes)
             ),
             "fault": Guard(name, "which is out of range for the length", error),
         }

@@ -103,12 +103,13 @@ class Problem(Protocol):
     def tile(self, target: Target) -> Launches: ...
 
 
-def launch(kernel: str, grid: int, warps: int = 4, registers: int | None = None, **arguments: Any) -> Launch:
-    """Describe a launch.
+def launch(kernel: str, grid: int, /, **arguments: Any) -> Launch:
+    """Describe a launch. For a GPU, `warps` and `registers` size a program.
 
     Views, integers, constants, tables, guards and tuples of them arrive at run time. Arguments
     with upper-case names, and all other values, are compiled into the kernel.
     """
+    warps, registers = arguments.pop("warps", 4), arguments.pop("registers", None)
 
     def classify(value: Any) -> Any:
         if isinstance(value, tuple):
@@ -132,7 +133,7 @@ def launch(kernel: str, grid: int, warps: int = 4, registers: int | None = None,
 def fault_error(launches: Sequence[Launch], record: bytes) -> Exception:
     """The error for a fault record, whose last word is the number of the launch that made it."""
     _, item, bound, number = struct.unpack("4q", record)
-    guard = launches[number].guard
+    guard: Guard | None = launches[number].guard
     assert guard is not None
     return guard.error(item, bound)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from opsmith.core.spec import Shape
 from opsmith.core.view import View
 from opsmith.families.map import copy
-from opsmith.families.spread import Spread
+from opsmith.families.map.spread import Spread
 from opsmith.ops.checks import distinct_axes, has_shape, non_negative
 from opsmith.ops.declaration import Axes, Int, Ints, Lowered, OptionalInts, Tensor, operator
 

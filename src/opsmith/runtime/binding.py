@@ -64,7 +64,10 @@ def bind(plan: Plan, call: Call, operands: list[str], copy: Run) -> Run:
         scope["launch"] = cpu.program(plan.launches, is_long=moved > TASK_BYTES)
 
     body += [f"{name} = new_{name}()" for name in fresh]
-    body += [f"if fault := {launch}({', '.join(addresses)}): raise error(fault)", f"return {results}"]
+    body += [
+        f"if fault := {launch}({', '.join(addresses)}): raise error(fault)",
+        f"return {results}",
+    ]
     run = define("run", parameters, body, scope)
     return in_place(run, plan, call.arguments, copy) if plan.mutated else run
 

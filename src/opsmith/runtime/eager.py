@@ -28,7 +28,7 @@ os.register_at_fork(
 )
 
 
-def attribute_key(value: Any) -> Hashable:
+def attribute_key(value: Any) -> Any:
     """Tells apart the values that Python calls equal, such as 1, 1.0 and True."""
     kind = type(value)
     if kind is list or kind is tuple:

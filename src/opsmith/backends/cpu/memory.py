@@ -213,7 +213,7 @@ def prefetch(pointer: Pointer, items: int = 1) -> None:
 
 
 @traced
-def stack(like: Any, items: int) -> Pointer:
+def stack(like: Any, items: int) -> Any:
     """Room on the kernel's stack, for items with the dtype of a block or pointer."""
     dtype = like.dtype
     emit = builder.get()

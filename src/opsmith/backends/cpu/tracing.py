@@ -143,6 +143,7 @@ def expose(name: Any, function: Callable[..., Any], overloads: bool = False) -> 
         lower_builtin(name, number, BlockType)(emit)
 
 
+_operation: Any
 for _operation in (*blocks.ARITHMETIC, *blocks.COMPARISONS, operator.invert):
     expose(_operation, _operation, overloads=True)
 expose(operator.iadd, operator.add, overloads=True)

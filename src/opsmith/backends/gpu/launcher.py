@@ -77,7 +77,10 @@ def pack(launch: Launch, arch: str, device: int) -> list[int]:
     for value, width in zip(arguments, header["widths"], strict=True):
         parameters += bytes(-len(parameters) % width)
         if isinstance(value, Pointer):
-            patches += (layout.FRAME_PARAMETERS + len(parameters) // 8, layout.FIRST_BUFFER + value.slot)
+            patches += (
+                layout.FRAME_PARAMETERS + len(parameters) // 8,
+                layout.FIRST_BUFFER + value.slot,
+            )
         word = value.offset if isinstance(value, Pointer) else word_of(value)
         parameters += (word % 256**width).to_bytes(width, "little")
     shape = (launch.grid, 1, 1, 32 * launch.warps, 1, 1, header["shared"])
@@ -115,7 +118,7 @@ def fault_memory(device: int) -> int:
 
 
 class Program:
-    """A plan's launches on one device. `run` and `run_checked` return 0 or a failure for `error`."""
+    """A plan's launches on one device. Running them gives 0, or a failure for `error`."""
 
     def __init__(self, launches: Sequence[Launch], function: str, arch: str, device: int) -> None:
         self.launches, self.device = launches, device

@@ -53,7 +53,12 @@ class TopK:
         first, step, last = self.x.strides
         vector = vector_items(self.x)
         return {
-            "x": (as_signed(self.x), multiple(first, vector), unit(step), last if inner > 1 else Fixed(0)),
+            "x": (
+                as_signed(self.x),
+                multiple(first, vector),
+                unit(step),
+                last if inner > 1 else Fixed(0),
+            ),
             "rows": outer * inner,
             "inner": unit(inner),
             "n": multiple(n, vector),

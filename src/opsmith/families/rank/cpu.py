@@ -69,5 +69,3 @@ def select(problem: TopK, parts: int, target: Target) -> Launches:
         SORTED=problem.sorted,
         **arguments,
     )
-
-

@@ -53,7 +53,7 @@ def short_rows(problem: TopK, target: Target) -> Launches:
     yield launch(
         "rank.short_rows",
         cdiv(arguments["rows"], each),
-        warps,
+        warps=warps,
         values=as_signed(problem.values),
         indices=problem.indices,
         k=problem.k,
@@ -94,7 +94,12 @@ def descend(problem: TopK, target: Target) -> Launches:
             **source,
         )
         n = stride.value
-        source |= {"x": (maxima, stride, Fixed(1), Fixed(0)), "inner": Fixed(1), "n": stride, "KEY": None}
+        source |= {
+            "x": (maxima, stride, Fixed(1), Fixed(0)),
+            "inner": Fixed(1),
+            "n": stride,
+            "KEY": None,
+        }
         levels.insert(0, (maxima, stride, groups))
     warps = min(MOST_WARPS, max(1, winners * group // (32 * KEYS_PER_THREAD)))
     if winners > MOST_PAIRED:
@@ -102,8 +107,8 @@ def descend(problem: TopK, target: Target) -> Launches:
     yield launch(
         "rank.descend",
         rows,
-        warps,
-        REGISTERS,
+        warps=warps,
+        registers=REGISTERS,
         values=as_signed(problem.values),
         indices=problem.indices,
         k=problem.k,

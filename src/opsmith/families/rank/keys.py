@@ -35,5 +35,3 @@ def ordering(dtype: DType, largest: bool, flip: int = 0) -> dict[str, Any]:
 
 def as_signed(view: View) -> View:
     return view.reinterpret(signed(view.dtype.itemsize))
-
-

@@ -20,14 +20,20 @@ MOST_TABLES = 16
 def tile(scatter: Scatter, target: Target) -> Launches:
     count, places, inner = scatter.at.count, scatter.at.places, scatter.inner
     row_bytes = inner * scatter.out.dtype.itemsize
-    sizes: dict[str, Any] = {"places": places, "inner": inner, "LANES": min(64, power_of_two(inner))}
+    sizes: dict[str, Any] = {
+        "places": places,
+        "inner": inner,
+        "LANES": min(64, power_of_two(inner)),
+    }
     reading = {"updates": scatter.rows(scatter.updates), "count": count}
     out = scatter.rows(scatter.out)
     if scatter.combiner is None:
         keys = yield from scatter.at.locate(target)
         tasks = min(target.share(count, 2 * row_bytes)[0], target.cores)  # each reads all the keys
         chunk = cdiv(places, tasks)
-        yield launch("scatter.overwrite", tasks, out=out, keys=keys, chunk=chunk, **reading, **sizes)
+        yield launch(
+            "scatter.overwrite", tasks, out=out, keys=keys, chunk=chunk, **reading, **sizes
+        )
         return
 
     neutral = scatter.neutral(target)
@@ -58,4 +64,6 @@ def tile(scatter: Scatter, target: Target) -> Launches:
     yield from scatter.prefill(target)
     keys, order = yield from sort(keys.reshape([1, count]), scatter.at.key_bits, target)
     tasks, chunk = target.share(count, 2 * row_bytes + 64)
-    yield launch("scatter.reduce", tasks, keys=keys, order=order, chunk=chunk, **sizes, **reading, **writing)
+    yield launch(
+        "scatter.reduce", tasks, keys=keys, order=order, chunk=chunk, **sizes, **reading, **writing
+    )

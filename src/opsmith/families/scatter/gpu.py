@@ -29,7 +29,6 @@ MOST_SEARCHED = 1 << 25
 MOST_SLOTS = 1024  # in a table of accumulators in shared memory
 THREADS = 128
 LANES_PER_CORE = 1024
-REGISTERS = None
 COPY_VECTORS = 4
 LONGEST = 256
 HINT = 1
@@ -41,7 +40,11 @@ BATCH = 8  # rows that a thread has in flight
 def tile(scatter: Scatter, target: Target) -> Launches:
     count, places, inner = scatter.at.count, scatter.at.places, scatter.inner
     searchers = min(count, places)
-    if count * inner <= 1 << 18 and count <= 8192 and searchers * count * max(inner, 4) <= MOST_SEARCHED:
+    if (
+        count * inner <= 1 << 18
+        and count <= 8192
+        and searchers * count * max(inner, 4) <= MOST_SEARCHED
+    ):
         yield from by_search(scatter, target)
     elif scatter.combiner is None:
         yield from by_overwriting(scatter, target)
@@ -118,7 +121,7 @@ def by_overwriting(scatter: Scatter, target: Target) -> Launches:
         keys=keys,
         order=order,
         owners=owners,
-        EVICT=eviction(scatter.updates) if HINT else '',
+        EVICT=eviction(scatter.updates) if HINT else "",
         ROWS=rows,
         **columns,
         **sizes,
@@ -175,14 +178,23 @@ def by_runs(scatter: Scatter, target: Target) -> Launches:
     keys, order = yield from sort(keys.reshape([1, count]), scatter.at.key_bits, target)
     # When most places get updates, writing only the others afterwards saves a pass over them all.
     marks = None
-    if not scatter.is_in_place and places <= 4 * count and scatter.out.buffer.nbytes > target.cores << 17:
+    if (
+        not scatter.is_in_place
+        and places <= 4 * count
+        and scatter.out.buffer.nbytes > target.cores << 17
+    ):
         marks = View.new([places], UINT8)
         yield from fill(marks, Constant(0, UINT8)).tile(target)
     else:
         yield from scatter.prefill(target)
 
     neutral = scatter.neutral(target)
-    shared = {"places": places, "neutral": neutral, "COMBINE": scatter.combiner.formula, **writing(scatter)}
+    shared = {
+        "places": places,
+        "neutral": neutral,
+        "COMBINE": scatter.combiner.formula,
+        **writing(scatter),
+    }
     level: dict[str, Any] | None = {
         "updates": scatter.rows(scatter.updates),
         "keys": keys,
@@ -201,7 +213,12 @@ def by_runs(scatter: Scatter, target: Target) -> Launches:
             # Enough chunks to fill the GPU a few times over; more would only add partial results.
             length = count * inner // (vector * target.cores * LANES_PER_CORE)
             length = min(LONGEST, max(2 * BATCH, power_of_two(length)))
-            sizes = {"length": length, "CHUNKS": per_program, "BATCH": BATCH, "EVICT": eviction(scatter.updates) if HINT else ""}
+            sizes = {
+                "length": length,
+                "CHUNKS": per_program,
+                "BATCH": BATCH,
+                "EVICT": eviction(scatter.updates) if HINT else "",
+            }
         else:
             columns, per_program = columns_of(scatter, 8), 1
             length = min(1024, 2048 // columns["COLUMNS"])
@@ -211,8 +228,6 @@ def by_runs(scatter: Scatter, target: Target) -> Launches:
         yield launch(
             "runs.walk" if is_wide else "runs.scan",
             cdiv(chunks, per_program) * cdiv(inner, columns["COLUMNS"]),
-            4,
-            REGISTERS if is_wide else None,
             partials=partials if chunks > 1 else None,
             **level,
             **columns,

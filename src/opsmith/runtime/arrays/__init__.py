@@ -7,7 +7,7 @@ import numpy as np
 
 from opsmith.runtime.arrays.dlpack import Borrowed
 from opsmith.runtime.arrays.kind import Kind, OwnKind
-from opsmith.runtime.arrays.ndarray import NUMPY
+from opsmith.runtime.arrays.ndarray import NUMPY as NUMPY
 
 
 def torch_kind() -> OwnKind:

@@ -2,14 +2,14 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from opsmith.core import dtypes
-from opsmith.core.spec import ALIGNMENT, TensorSpec, dense_strides
+from opsmith.core.spec import ALIGNMENT, TensorSpec
+from opsmith.runtime.arrays.host_memory import ndarray_allocator
 from opsmith.runtime.arrays.kind import FINGERPRINTS, OwnKind
 
 
@@ -37,10 +37,7 @@ class NumPyKind(OwnKind):
         return bool(array.flags.writeable)
 
     def allocator(self, spec: TensorSpec) -> Callable[[], Any]:
-        if spec.strides == dense_strides(spec.shape) or not spec.nbytes:
-            return partial(np.empty, spec.shape, spec.dtype)
-        strides = tuple(stride * spec.dtype.itemsize for stride in spec.strides)
-        return partial(np.ndarray, spec.shape, spec.dtype, None, 0, strides)
+        return ndarray_allocator(spec)
 
     def from_numpy(self, array: np.ndarray, device: str) -> Any:
         return array

@@ -1,7 +1,5 @@
 """PyTorch tensors, on the CPU and on CUDA devices."""
 
-import ctypes
-import mmap
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
@@ -11,13 +9,9 @@ import torch
 
 from opsmith.core import dtypes
 from opsmith.core.spec import ALIGNMENT, TensorSpec
+from opsmith.runtime.arrays.host_memory import with_huge_pages
 from opsmith.runtime.arrays.kind import FINGERPRINTS, OwnKind
 from opsmith.runtime.arrays.torch_internals import empty_strided, has_tangent
-
-HUGE_PAGE = 2 << 20
-
-madvise = ctypes.CDLL(None).madvise
-madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 
 def needs_gradient(tensor: torch.Tensor) -> bool:
@@ -68,21 +62,7 @@ class TorchKind(OwnKind):
     def allocator(self, spec: TensorSpec) -> Callable[[], Any]:
         empty = empty_strided(torch.device(spec.device).type)
         allocate = partial(empty, spec.shape, spec.strides, getattr(torch, spec.dtype.name))
-        if (
-            spec.device != "cpu"
-            or spec.nbytes < 2 * HUGE_PAGE
-            or not hasattr(mmap, "MADV_HUGEPAGE")
-        ):
-            return allocate
-
-        def allocate_huge() -> torch.Tensor:
-            # Faulting in small pages takes several times as long as the kernel that fills them.
-            tensor = allocate()
-            skipped = -tensor.data_ptr() % mmap.PAGESIZE
-            madvise(tensor.data_ptr() + skipped, spec.nbytes - skipped, mmap.MADV_HUGEPAGE)
-            return tensor
-
-        return allocate_huge
+        return with_huge_pages(allocate, spec.nbytes) if spec.device == "cpu" else allocate
 
     def from_numpy(self, array: np.ndarray, device: str) -> Any:
         words = torch.from_numpy(array.view(dtypes.signed(array.itemsize)))

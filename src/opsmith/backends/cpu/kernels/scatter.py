@@ -35,7 +35,9 @@ def write(out: Any, row: Any, column: Any, inner: Any, block: Any, merge: Any) -
     if merge:
         block = apply(merge, cast(read(out, row, column, inner, block.lanes), block), block)
     if sizes:
-        store_at(pointer + row * row_stride, scattered(out, column, block.lanes), block, inner - column)
+        store_at(
+            pointer + row * row_stride, scattered(out, column, block.lanes), block, inner - column
+        )
     else:
         store(pointer + (row * row_stride + column * steps[0]), block, inner - column, steps[0])
 

@@ -11,7 +11,8 @@ from opsmith.backends.gpu.language import Block, Const, divide, program
 @triton.jit
 def direct(
     out: Block, source: Block, source_strides: Block, index: Block, index_strides: Block,
-    axes: Block, fault: Block, divisors: Block, total: Block, GROUPS: Const, WIDTH: Const, EVICT: Const, LOADS: Const,
+    axes: Block, fault: Block, divisors: Block, total: Block, GROUPS: Const, WIDTH: Const,
+    EVICT: Const,
 ) -> None:  # fmt: skip
     """The items of a group share one point."""
     groups = program(total) * GROUPS + tl.arange(0, GROUPS)[:, None]
@@ -20,7 +21,7 @@ def direct(
     points = index + offsets_of(first, wraps, index_strides)
     offsets, inside, is_bad = resolve(points, groups < total, axes, True)
     offsets += offsets_of(first, wraps, source_strides)
-    items = tl.load(source + (offsets + members * source_strides[0]), inside, cache_modifier=LOADS)
+    items = tl.load(source + (offsets + members * source_strides[0]), inside)
     tl.store(out + (first + members), items, inside, eviction_policy=EVICT)
     check(points, is_bad, axes, fault, True)
 

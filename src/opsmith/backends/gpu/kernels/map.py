@@ -53,8 +53,9 @@ def map_groups(
 
 @triton.jit
 def strided(
-    out: Block, operands: Block, strides: Block, divisors: Block, total: Block, repeats: Block, limits: Block,
-    fault: Block, FORMULA: Const, IS_BAD: Const, ACCESS: Const, GROUPS: Const, WIDTH: Const,
+    out: Block, operands: Block, strides: Block, divisors: Block, total: Block, repeats: Block,
+    limits: Block, fault: Block, FORMULA: Const, IS_BAD: Const, ACCESS: Const, GROUPS: Const,
+    WIDTH: Const,
 ) -> None:  # fmt: skip
     number = program(total)
     if repeats is not None:
@@ -84,7 +85,9 @@ def pick(coordinate: Block, axis: Block) -> Block:
 
 
 @triton.jit
-def spread(out: Block, source: Block, axes: Block, total: Block, GROUPS: Const, WIDTH: Const) -> None:
+def spread(
+    out: Block, source: Block, axes: Block, total: Block, GROUPS: Const, WIDTH: Const
+) -> None:
     """`axes` runs from the innermost, whose length counts groups."""
     groups = program(total) * GROUPS + tl.arange(0, GROUPS)[:, None]
     members = tl.arange(0, WIDTH)[None, :]

@@ -110,7 +110,9 @@ def kth_range(keys: Block, k: Block, low: Block, high: Block, table: Block, BITS
         counts = ptx.load(table + 4 * bins, tl.int32)
         # Of the bins that are not past the k-th best, take the last.
         left = wanted - tl.cumsum(counts, 0) + counts
-        edge = tl.max(tl.where(left > 0, bins << 17 | (counts == left).to(tl.int32) << 16 | left, 0))
+        edge = tl.max(
+            tl.where(left > 0, bins << 17 | (counts == left).to(tl.int32) << 16 | left, 0)
+        )
         start = (LAST - (edge >> 17)).to(span.dtype) << shift
         low, wanted = low + start.to(low.dtype), edge & 0xFFFF
         span = tl.minimum(span - start, (tl.full((), 1, span.dtype) << shift) - 1)
@@ -182,7 +184,10 @@ def narrow_down(
         is_tied = (keys[item] >= low) & (keys[item] <= top)
         wins = (keys[item] > top) | (is_tied & (quota > 0))
         ptx.store(address, starts[item // WIDTH] + item % WIDTH, wins)
-        address, quota = tl.where(wins, address + ID_BYTES, address), tl.where(is_tied, quota - 1, quota)
+        address, quota = (
+            tl.where(wins, address + ID_BYTES, address),
+            tl.where(is_tied, quota - 1, quota),
+        )
     tl.debug_barrier()
     return low, high
 

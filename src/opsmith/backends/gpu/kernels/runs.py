@@ -25,7 +25,9 @@ def within_runs(a: Block, a_starts: Block, b: Block, b_starts: Block) -> Block:
 @at_compile_time
 def segmented(formula: Any) -> Any:
     """The combiner of a scan that begins anew wherever a run starts."""
-    return lang.bind(within_runs, {"combine": unwrapped(formula), "tl": tl, "Block": Block}, triton.jit)
+    return lang.bind(
+        within_runs, {"combine": unwrapped(formula), "tl": tl, "Block": Block}, triton.jit
+    )
 
 
 @triton.jit
@@ -39,7 +41,10 @@ def hand_on(
     last: Block, after: Block,
 ) -> Block:  # fmt: skip
     """Write a chunk's two keys for the next level, and tell which of its ends a run crosses."""
-    crosses_start, crosses_end = (first == before) & (first < places), (last == after) & (last < places)
+    crosses_start, crosses_end = (
+        (first == before) & (first < places),
+        (last == after) & (last < places),
+    )
     tl.store(next_keys + 2 * chunk - 1, tl.where(crosses_start, first, places), live & (chunk > 0))
     tl.store(next_keys + 2 * chunk, tl.where(crosses_end, last, places), live)
     return crosses_start, crosses_end
@@ -66,7 +71,13 @@ def fetch(
     """A batch's updates, followed by the rows of `base` for the runs that end in it."""
     items: Block = ()
     for j in tl.static_range(len(rows)):
-        items += (tl.load(pointers_to(updates, rows[j], columns), wanted & (batch[j] < places), eviction_policy=EVICT),)
+        items += (
+            tl.load(
+                pointers_to(updates, rows[j], columns),
+                wanted & (batch[j] < places),
+                eviction_policy=EVICT,
+            ),
+        )
     if base is not None:
         for j in tl.static_range(len(rows)):
             ends = (batch[j] != batch[j + 1]) & (batch[j] < places)
@@ -106,7 +117,9 @@ def walk(
         batch = following
         items = fetch(updates, base, batch, rows, columns, wanted & (done < length), places, EVICT)
     if partials is not None:
-        crosses_start, crosses_end = hand_on(partials[0], chunk, start < count, places, before, first, last, batch[0])
+        crosses_start, crosses_end = hand_on(
+            partials[0], chunk, start < count, places, before, first, last, batch[0]
+        )
         # A run that crosses both ends never ended, so its head is still neutral.
         entries = partials[1] + (2 * chunk * inner + columns)
         tl.store(entries - inner, head, wanted & crosses_start)
@@ -124,12 +137,17 @@ def scan(
     start = chunk * ROWS
     j = start + tl.arange(0, ROWS)[:, None]
     key, following = key_at(keys, j, count, places), key_at(keys, j + 1, count, places)
-    before, after = key_at(keys, start - 1, count, places), key_at(keys, start + ROWS, count, places)
+    before, after = (
+        key_at(keys, start - 1, count, places),
+        key_at(keys, start + ROWS, count, places),
+    )
     if tl.min(key) < places:
         is_real = (key < places) & (columns < inner)
         rows = j if order is None else tl.load(order + j, j < count)
         items = read(updates, rows, columns, is_real, neutral)
-        starts = tl.broadcast_to((key != key_at(keys, j - 1, count, places)).to(tl.int32), items.shape)
+        starts = tl.broadcast_to(
+            (key != key_at(keys, j - 1, count, places)).to(tl.int32), items.shape
+        )
         totals, _ = tl.associative_scan((items, starts), 0, segmented(COMBINE))
         if MERGE is None:
             totals = COMBINE(totals, neutral)  # a sum starts from +0.0
@@ -142,10 +160,17 @@ def scan(
             entry = 2 * chunk - ends.to(tl.int32)
             tl.store(partials[1] + (entry * inner + columns), totals, is_real & is_partial)
     if partials is not None:
-        first, last = key_at(keys, start, count, places), key_at(keys, start + ROWS - 1, count, places)
+        first, last = (
+            key_at(keys, start, count, places),
+            key_at(keys, start + ROWS - 1, count, places),
+        )
         hand_on(partials[0], chunk, start < count, places, before, first, last, after)
         is_spanned = (before == after) & (first == last) & (first == before) & (first < places)
-        tl.store(partials[1] + ((2 * chunk - 1) * inner + columns), neutral, is_spanned & (columns < inner))
+        tl.store(
+            partials[1] + ((2 * chunk - 1) * inner + columns),
+            neutral,
+            is_spanned & (columns < inner),
+        )
 
 
 @triton.jit

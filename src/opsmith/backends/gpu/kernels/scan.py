@@ -23,7 +23,7 @@ def power_of_two(exponent: Block, like: Block) -> Block:
 
 @triton.jit
 def lift(x: Block, SCALED: Const) -> Block:
-    total = (x,)
+    total: Block = (x,)
     if SCALED:
         DIGITS: Const = x.dtype.fp_mantissa_width
         BIAS: Const = x.dtype.exponent_bias
@@ -148,7 +148,9 @@ def tiles(
     PLANES: Const, ITEMS: Const, COLUMNS: Const, FAN: Const,
 ) -> None:  # fmt: skip
     """A program scans one tile. `chain` is None if a line fits one tile."""
-    strip, link, planes, i, columns = tile_at(program(n), count, inner, PLANES, ITEMS, COLUMNS, 1, 1)
+    strip, link, planes, i, columns = tile_at(
+        program(n), count, inner, PLANES, ITEMS, COLUMNS, 1, 1
+    )
     live = (planes < outer) & (i < n) & (columns < inner)
     # An exclusive scan is the scan of the items before.
     source = x[0] + (planes * x[1] + (i - 1 if EXCLUSIVE else i) * x[2] + columns * x[3])

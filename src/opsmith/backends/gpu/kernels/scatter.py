@@ -42,7 +42,9 @@ def search(
         latest = tl.where(is_bad, count, tl.where(is_mine, tl.maximum(latest, j), latest))
         if COMBINE is not None:
             mask = is_mine & (columns < inner)
-            totals = tl.where(mask, COMBINE(totals, read(updates, j, columns, mask, neutral)), totals)
+            totals = tl.where(
+                mask, COMBINE(totals, read(updates, j, columns, mask, neutral)), totals
+            )
     last = tl.max(latest)
     if last == count:
         # Every program sees the bad point, so none writes anything.
@@ -59,7 +61,9 @@ def search(
             total = tl.reduce(totals, 0, unwrapped(COMBINE), keep_dims=True)
             write(out, base, place, columns, columns < inner, total, MERGE)
     elif empty is not None:
-        kept = empty if base is None else tl.load(pointers_to(base, place, columns), columns < inner)
+        kept = (
+            empty if base is None else tl.load(pointers_to(base, place, columns), columns < inner)
+        )
         store(pointers_to(out, place, columns), kept, columns < inner)
 
 
@@ -89,7 +93,11 @@ def accumulate(
     tables = ptx.allocate(8 * SLOTS * THREADS // 32)
     hits = ptx.allocate(4 * SLOTS)
     for w in tl.static_range(THREADS // 32):
-        ptx.store(tables + 8 * (w * SLOTS + each), as_integer(tl.full((SLOTS,), neutral, neutral.dtype)), True)
+        ptx.store(
+            tables + 8 * (w * SLOTS + each),
+            as_integer(tl.full((SLOTS,), neutral, neutral.dtype)),
+            True,
+        )
     ptx.store(hits + 4 * each, each * 0, True)
     tl.debug_barrier()
 
@@ -103,7 +111,9 @@ def accumulate(
             column = item - j * inner[0]
             place, inside, is_bad = resolve(index + j * index_step, item < items, axes, WRAP)
             bad_item = tl.where(is_bad, j, bad_item)
-            value = tl.where(inside, read(updates, j, column, item < items, like), neutral.to(like.dtype))
+            value = tl.where(
+                inside, read(updates, j, column, item < items, like), neutral.to(like.dtype)
+            )
             batch += ((tl.where(inside, place * inner[0] + column, 0).to(tl.int32), value, inside),)
         for b in tl.static_range(BATCH):
             slot, value, inside = batch[b]
@@ -129,7 +139,9 @@ def accumulate(
         merged = COMBINE(merged, table.to(neutral.dtype, bitcast=True))
     tl.store(totals + program(items) * slots + each, merged, each < slots)
     if marks is not None:
-        tl.store(marks + program(items) * slots + each, ptx.load(hits + 4 * each, tl.int32), each < slots)
+        tl.store(
+            marks + program(items) * slots + each, ptx.load(hits + 4 * each, tl.int32), each < slots
+        )
     check(index + bad_item * index_step, bad_item >= 0, axes, fault, WRAP)
 
 
@@ -167,8 +179,12 @@ def overwrite(
     key = tl.load(keys + j, j < count, places)
     if owners is None:
         wins = (key != tl.load(keys + j + 1, j + 1 < count, places)) & (key < places)
-        row = tl.load(pointers_to(updates, tl.load(order + j, j < count), columns), wins & (columns < inner))
+        row = tl.load(
+            pointers_to(updates, tl.load(order + j, j < count), columns), wins & (columns < inner)
+        )
     else:
         wins = tl.load(owners + key, key < places, -1) == j
-        row = tl.load(pointers_to(updates, j, columns), (j < count) & (columns < inner), eviction_policy=EVICT)
+        row = tl.load(
+            pointers_to(updates, j, columns), (j < count) & (columns < inner), eviction_policy=EVICT
+        )
     tl.store(pointers_to(out, key, columns), row, wins & (columns < inner))

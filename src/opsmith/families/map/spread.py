@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from opsmith.core.view import Constant, View
-from opsmith.families.launch import Launches, Table, Target, cdiv, divisor, launch, unit
-from opsmith.families.map import PROGRAM_BYTES, copy, fill, group_width
+from opsmith.families.launch import Launches, Target
+from opsmith.families.map import copy, cpu, fill, gpu
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Spread:
         if source.size == self.out.size:
             yield from copy(source, self.out).tile(target)
         else:
-            yield from (on_gpu if target.is_gpu else on_cpu)(self.out, source, axes, target)
+            yield from (gpu if target.is_gpu else cpu).spread(self.out, source, axes, target)
 
 
 def merged(outer: Axis, inner: Axis) -> list[Axis]:
@@ -49,43 +49,3 @@ def merged(outer: Axis, inner: Axis) -> list[Axis]:
     if inner.count == size and outer.step == 1 and follows:
         return [Axis(outer.size * size, outer.start * size, 1, outer.count * size, inner.stride)]
     return [outer, inner]
-
-
-def on_cpu(out: View, source: View, axes: list[Axis], target: Target) -> Launches:
-    tasks, chunk = target.share(out.size, 2 * out.dtype.itemsize)
-    *outer, last = axes
-    yield launch(
-        "map.spread",
-        tasks,
-        out=out,
-        source=source,
-        outer=Table(tuple(word for axis in outer[::-1] for word in vars(axis).values())),
-        size=last.size,
-        start=last.start,
-        step=unit(last.step),
-        count=last.count,
-        stride=unit(last.stride),
-        rank=len(outer),
-        total=out.size,
-        chunk=chunk,
-        LANES=64 // out.dtype.itemsize,
-    )
-
-
-def on_gpu(out: View, source: View, axes: list[Axis], target: Target) -> Launches:
-    width = group_width(axes[-1].size, out)
-    groups = min(PROGRAM_BYTES // out.dtype.itemsize, 2048) // width
-    sizes = [axes[-1].size // width, *(axis.size for axis in axes[-2::-1])]
-    yield launch(
-        "map.spread",
-        cdiv(out.size // width, groups),
-        out=out,
-        source=source,
-        axes=tuple(
-            (divisor(size), axis.start, divisor(axis.step), axis.count, axis.stride)
-            for size, axis in zip(sizes, axes[::-1], strict=True)
-        ),
-        total=out.size // width,
-        GROUPS=groups,
-        WIDTH=width,
-    )

@@ -1,0 +1,45 @@
+"""The gather family: out[i] = source[i], moved along the indexed axes to the point at[i]."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from opsmith.core.dtypes import UINT8 as UINT8
+from opsmith.core.spec import Shape
+from opsmith.core.view import View, merge_axes
+from opsmith.families.coordinates import Coordinates
+from opsmith.families.gather import cpu, gpu
+from opsmith.families.launch import Launch as Launch
+from opsmith.families.launch import (
+    Launches,
+    Target,
+)
+from opsmith.families.launch import cdiv as cdiv
+from opsmith.families.launch import eviction as eviction
+from opsmith.families.launch import launch as launch
+from opsmith.families.launch import multiple as multiple
+from opsmith.families.launch import power_of_two as power_of_two
+from opsmith.families.launch import unit as unit
+from opsmith.families.launch import vector_items as vector_items
+
+
+@dataclass(frozen=True)
+class Gather:
+    out: View  # dense
+    source: View  # of out's shape, standing at the first item of each indexed axis
+    at: Coordinates  # of out's shape
+    strides: Shape  # of the source's indexed axes
+
+    @staticmethod
+    def items(out: View, x: View, axis: int, index: View) -> Gather:
+        """One item of `x` along `axis` for each item of `index`."""
+        source = x.restride(index.shape, x.splice(axis, axis + 1, [1]).strides)
+        return Gather(out, source, Coordinates.along(index, x.shape[axis]), (x.strides[axis],))
+
+    def tile(self, target: Target) -> Launches:
+        if not self.out.size:
+            yield from self.at.check(target)
+            return
+        views = (self.out.strides, self.source.strides, self.at.view.strides[:-1])
+        shape, strides = merge_axes(self.out.shape, views)
+        yield (gpu if target.is_gpu else cpu).tile(self, shape, strides, target)

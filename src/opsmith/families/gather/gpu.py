@@ -1,0 +1,72 @@
+"""Tiling of gathers for the GPU."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from opsmith.core.spec import Shape
+from opsmith.families.launch import (
+    Launch,
+    Target,
+    cdiv,
+    eviction,
+    launch,
+    multiple,
+    power_of_two,
+    vector_items,
+)
+from opsmith.families.map.gpu import group_width, wrap_divisors, wrapping
+
+if TYPE_CHECKING:
+    from opsmith.families.gather import Gather
+
+
+# A row up to this size fits in a GPU program's shared memory, with room for other programs.
+STAGED_BYTES = 1 << 15
+GROUPS = (512, 512)
+STAGED = (8, 2048)
+
+
+def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) -> Launch:
+    out, source, at = problem.out.bits(), problem.source.bits(), problem.at
+    _, source_strides, index_strides = strides
+    length, columns, vector = at.bounds[0], shape[-1], vector_items(out)
+    if (
+        problem.strides == (1,)
+        and len(shape) == 2
+        and (source_strides[1], index_strides[1]) == (0, 1)
+        and 512 <= length <= min(4 * columns, STAGED_BYTES // out.dtype.itemsize)
+        and shape[0] >= 2 * target.cores
+    ):
+        size = power_of_two(length)
+        return launch(
+            "gather.staged",
+            shape[0],
+            warps=STAGED[0] if size > 2048 else 4,
+            out=out,
+            source=source,
+            source_row=multiple(source_strides[0], vector),
+            index_row=multiple(index_strides[0], vector),
+            length=multiple(length, vector),
+            columns=multiple(columns, vector),
+            LENGTH=size,
+            COLUMNS=min(size, STAGED[1]),
+            **at.arguments(problem.strides),
+        )
+
+    width = group_width(columns, out) if index_strides[-1] == 0 else 1
+    groups = GROUPS[width > 1]
+    return launch(
+        "gather.direct",
+        cdiv(out.size // width, groups),
+        out=out,
+        source=source,
+        source_strides=wrapping(shape, source_strides, width),
+        index_strides=wrapping(shape, index_strides, 1),
+        divisors=wrap_divisors(shape, width),
+        total=out.size // width,
+        GROUPS=groups,
+        WIDTH=width,
+        EVICT=eviction(out),
+        **at.arguments(problem.strides, width),
+    )

@@ -1,0 +1,92 @@
+"""The map family: out[i] = formula(a[i], b[i], ...) over strided, broadcast views."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+
+from opsmith.core.lang import Formula, identity
+from opsmith.core.spec import Shape
+from opsmith.core.spec import dense_strides as dense_strides
+from opsmith.core.view import Constant, View, merge_axes
+from opsmith.families.launch import Fixed as Fixed
+from opsmith.families.launch import (
+    Guard,
+    Launch,
+    Launches,
+    Target,
+)
+from opsmith.families.launch import Table as Table
+from opsmith.families.launch import cdiv as cdiv
+from opsmith.families.launch import divisor as divisor
+from opsmith.families.launch import launch as launch
+from opsmith.families.launch import multiple as multiple
+from opsmith.families.launch import vector_items as vector_items
+from opsmith.families.map import cpu, gpu
+
+
+@dataclass(frozen=True)
+class Position:
+    """An operand whose value is the item's own index along an axis."""
+
+    axis: int
+
+
+@dataclass(frozen=True)
+class Check:
+    """Report the first operand's item wherever `is_bad(item, *constants)` holds."""
+
+    is_bad: Formula
+    constants: tuple[Constant, ...]
+    guard: Guard
+
+
+@dataclass(frozen=True)
+class Map:
+    formula: Formula
+    out: View
+    operands: tuple[View | Constant | Position, ...]
+    check: Check | None = None
+
+    def tile(self, target: Target) -> Launches:
+        if not self.out.size:
+            return
+        # Walk the output in memory order.
+        order = sorted(range(self.out.ndim), key=lambda axis: -abs(self.out.strides[axis]))
+        own = [self.strides_of(operand) for operand in (self.out, *self.operands)]
+        shape, strides = merge_axes(
+            tuple(self.out.shape[axis] for axis in order),
+            [tuple(steps[axis] for axis in order) for steps in own],
+        )
+        check = self.check
+        shared = {
+            "operands": tuple(0 if isinstance(o, Position) else o for o in self.operands),
+            "FORMULA": self.formula,
+            "IS_BAD": check and check.is_bad,
+            "limits": check and check.constants,
+            "fault": check and check.guard,
+        }
+        yield (gpu if target.is_gpu else cpu).tile(self.out, shape, strides, shared, target)
+
+    def strides_of(self, operand: View | Constant | Position) -> Shape:
+        if isinstance(operand, View):
+            return operand.broadcast_to(self.out.shape).strides
+        axis = operand.axis if isinstance(operand, Position) else None
+        return tuple(int(other == axis) for other in range(self.out.ndim))
+
+
+def copy(source: View, out: View) -> Map:
+    return Map(identity, out.bits(), (source.bits(),))
+
+
+def fill(out: View, value: Constant) -> Map:
+    return Map(identity, out.bits(), (value.bits(),))
+
+
+def grouped(view: View, target: Target, *cuts: int) -> Generator[Launch, None, View]:
+    """`view` with one axis per run of axes between `cuts`, copied first if its strides forbid."""
+    direct = view.group(*cuts)
+    if direct is None:
+        dense = View.new(view.shape, view.dtype, view.name)
+        yield from copy(view, dense).tile(target)
+        direct = dense.group(*cuts)
+        assert direct is not None
+    return direct

@@ -1,0 +1,29 @@
+"""Tiling of the radix sort for the CPU."""
+
+from typing import Any
+
+from opsmith.core.view import View
+from opsmith.families.launch import Launch, Target, cdiv
+
+DIGIT_BITS = 14  # a task's counters stay in its first two cache levels
+
+
+class Passes:
+    needs_totals = True
+    preparation: tuple[Launch, ...] = ()
+
+    def __init__(self, keys: View, bits: int, target: Target) -> None:
+        rows, n = keys.shape
+        self.parts, length = target.share(n, 64 // rows)
+        widest = max(4, min(DIGIT_BITS, (length // 4).bit_length()))
+        self.width = cdiv(bits, cdiv(bits, widest))
+        self.grid, chunk = target.share(rows * self.parts, 64 * length)
+        self.arguments: dict[str, Any] = {
+            "part_length": length,
+            "total": rows * self.parts,
+            "chunk": chunk,
+            "MOST_BINS": 1 << DIGIT_BITS,
+        }
+
+    def placing(self, is_last: bool) -> dict[str, Any]:
+        return {}

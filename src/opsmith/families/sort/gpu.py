@@ -1,0 +1,40 @@
+"""Tiling of the radix sort for the GPU."""
+
+from typing import Any
+
+from opsmith.core.dtypes import INT32
+from opsmith.core.view import Constant, View
+from opsmith.families.launch import Launch, Target, cdiv
+from opsmith.families.map import fill
+
+# Wider digits save passes, but their runs are too short to write whole cache lines.
+DIGIT_BITS = 8
+WARPS = 8
+
+
+class Passes:
+    def __init__(self, keys: View, bits: int, target: Target) -> None:
+        rows, n = keys.shape
+        is_large = keys.size >= target.cores << 12
+        items = 16 if is_large else 4
+        self.keys, self.parts = keys, cdiv(n, 32 * WARPS * items)
+        self.width, self.grid = cdiv(bits, cdiv(bits, DIGIT_BITS)), rows * self.parts
+        self.needs_totals = self.parts > 1
+        # Ids often come sorted, as a graph's edges or a ragged batch's do.
+        self.disorder = View.new([1], INT32) if rows == 1 and is_large else None
+        self.preparation: tuple[Launch, ...] = ()
+        if self.disorder:
+            self.preparation = tuple(fill(self.disorder, Constant(0, INT32)).tile(target))
+        self.arguments: dict[str, Any] = {
+            "warps": WARPS,
+            "disorder": self.disorder,
+            "BITS": 6 if self.width <= 6 else DIGIT_BITS,
+            "THREADS": 32 * WARPS,
+            "ITEMS": items,
+        }
+
+    def placing(self, is_last: bool) -> dict[str, Any]:
+        return {
+            "original": self.keys if self.disorder and is_last else None,
+            "registers": 64 if self.keys.dtype.itemsize < 8 else None,  # four programs per core
+        }
