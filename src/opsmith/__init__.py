@@ -3,6 +3,7 @@
 from opsmith.core.errors import checked
 from opsmith.core.spec import TensorSpec
 from opsmith.ops import copies, creation, elementwise, gathers, ranks, scans, scatters
+from opsmith.runtime.arrays.host_memory import release_memory
 from opsmith.runtime.eager import function, get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
@@ -61,6 +62,7 @@ __all__ = [
     "masked_fill",
     "one_hot",
     "range",
+    "release_memory",
     "reverse",
     "scatter_nd",
     "scatter_nd_add",

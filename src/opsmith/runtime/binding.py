@@ -10,6 +10,7 @@ from opsmith.core.spec import TensorSpec
 from opsmith.families.launch import TASK_BYTES, fault_error
 from opsmith.runtime import devices
 from opsmith.runtime.arguments import Call, kind_for
+from opsmith.runtime.arrays import NUMPY
 from opsmith.runtime.plan import Plan
 
 Run = Callable[..., Any]
@@ -61,7 +62,7 @@ def bind(plan: Plan, call: Call, operands: list[str], copy: Run) -> Run:
         addresses = [f"current_stream({index})", "0", *addresses]
     else:
         moved = sum(spec.nbytes for spec in (*plan.inputs.values(), *plan.outputs))
-        scope["launch"] = cpu.program(plan.launches, is_long=moved > TASK_BYTES)
+        scope["launch"] = cpu.program(plan.launches, moved > TASK_BYTES, call.kind is not NUMPY)
 
     body += [f"{name} = new_{name}()" for name in fresh]
     body += [

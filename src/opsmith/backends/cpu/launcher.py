@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from opsmith.backends import native, store
-from opsmith.backends.cpu import layout
+from opsmith.backends.cpu import layout, openmp
 from opsmith.backends.kernel import Kernel, word_of
 from opsmith.families.launch import Fixed, Guard, Launch, Pointer, Table, leaves
 
@@ -23,7 +23,9 @@ pool = native.immortal((ctypes.c_int64 * layout.POOL_WORDS)(default_threads()))
 
 def forget_workers() -> None:
     """A forked child has none of its parent's threads."""
-    ctypes.memset(ctypes.byref(pool, 8 * layout.STARTED), 0, 8 * (layout.POOL_WORDS - 1))
+    pool[layout.IS_FORKED] = 1
+    rest = layout.POOL_WORDS - layout.STARTED
+    ctypes.memset(ctypes.byref(pool, 8 * layout.STARTED), 0, 8 * rest)
 
 
 os.register_at_fork(after_in_child=forget_workers)
@@ -70,14 +72,19 @@ def pack(launch: Launch) -> list[int]:
     return [entry, launch.grid, layout.ARGUMENTS + len(words), *words]
 
 
-def program(launches: Sequence[Launch], is_long: bool) -> Callable[..., bytes | None]:
+def program(
+    launches: Sequence[Launch], is_long: bool, for_pytorch: bool = False
+) -> Callable[..., bytes | None]:
     """A function of one ndarray or address per slot, which returns None or a fault record.
 
-    A long program releases the GIL.
+    A long program releases the GIL. One for PyTorch runs on its threads where it can.
     """
     is_parallel = any(launch.grid > 1 for launch in launches)
     worker = address(Kernel("runner.work", ())) if is_parallel else 0
-    words = [ctypes.addressof(pool), worker, is_long or is_parallel, id(int), len(launches)]
+    team = openmp.pytorch_team() if is_parallel and for_pytorch else None
+    guests = (address(Kernel("runner.help_out", ())), *team) if team else (0, 0, 0)
+    words = [ctypes.addressof(pool), worker, *guests]
+    words += [is_long or is_parallel, id(int), len(launches)]
     for launch in launches:
         words += pack(launch)
     return native.builtin(address(Kernel("runner.run", ())), words)

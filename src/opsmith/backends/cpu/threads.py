@@ -1,6 +1,7 @@
 """Atomics and calls of native functions, for code that several threads run."""
 
 import platform
+import time
 from typing import Any
 
 from llvmlite import ir
@@ -15,6 +16,7 @@ from opsmith.backends.cpu.blocks import (
     scalar,
     traced,
 )
+from opsmith.backends.cpu.memory import get_item, stack
 from opsmith.core.dtypes import BOOL, INT64
 
 
@@ -51,8 +53,10 @@ def atomic_store(word: Any, value: Any) -> None:
 
 
 @traced
-def atomic_add(word: Any, value: Any) -> None:
-    builder.get().atomic_rmw("add", word.typed(I64), scalar(value).value, "seq_cst")
+def atomic_add(word: Any, value: Any) -> Any:
+    """Add to the word, and give what it held before."""
+    before = builder.get().atomic_rmw("add", word.typed(I64), scalar(value).value, "seq_cst")
+    return Block(before, INT64)
 
 
 @traced
@@ -61,6 +65,13 @@ def atomic_replace(word: Any, old: Any, new: Any) -> Any:
     emit = builder.get()
     outcome = emit.cmpxchg(word.typed(I64), scalar(old).value, scalar(new).value, "seq_cst")
     return Block(emit.extract_value(outcome, 1), BOOL)
+
+
+@traced
+def nanoseconds() -> Any:
+    reading = stack(scalar(0), 2)
+    call("clock_gettime", time.CLOCK_MONOTONIC, reading)
+    return get_item(reading, 0) * 10**9 + get_item(reading, 1)
 
 
 @traced

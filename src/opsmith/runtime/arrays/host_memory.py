@@ -1,7 +1,12 @@
-"""Memory for results on the CPU, where faulting in fresh pages can outlast the kernel."""
+"""Memory for results on the CPU, where faulting in fresh pages can outlast the kernel.
+
+The allocations behind the last few large results are kept, and one is used again once nothing
+else refers to it.
+"""
 
 import ctypes
 import mmap
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,28 +15,82 @@ import numpy as np
 
 from opsmith.core.spec import TensorSpec, dense_strides
 
-HUGE_PAGE = 2 << 20
+# Below this, huge pages do not apply and the C library keeps freed memory itself.
+LARGE_BYTES = 4 << 20
+MOST_KEPT = 8
+MOST_KEPT_BYTES = 512 << 20
+CACHE_LINE = 64
 
 madvise = ctypes.CDLL(None).madvise
 madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 
+class Allocation:
+    def __init__(self, new: Callable[[int], Any], nbytes: int) -> None:
+        self.new, self.nbytes, self.memory = new, nbytes, new(nbytes)
+
+    def hold(self) -> tuple[Any, int]:
+        """The memory and its references. To other threads it looks busy while it is held."""
+        memory = self.memory
+        return memory, sys.getrefcount(memory)
+
+
+UNSHARED = Allocation(bytearray, 0).hold()[1]
+
+kept: dict[Allocation, None] = {}  # the least recently used first
+
+
+def recycled(new: Callable[[int], Any], nbytes: int, is_spare: Callable[[Any], bool]) -> Any:
+    """Memory from `new(nbytes)` that nothing in Python refers to and that `is_spare` accepts."""
+    for allocation in reversed(kept.copy()):
+        if allocation.new is new and allocation.nbytes == nbytes:
+            memory, references = allocation.hold()
+            if references == UNSHARED and is_spare(memory):
+                kept[allocation] = kept.pop(allocation, None)
+                return memory
+    if nbytes > MOST_KEPT_BYTES:
+        return new(nbytes)
+    # Room is made first, so that the C library can hand the same pages back.
+    trim(MOST_KEPT - 1, MOST_KEPT_BYTES - nbytes)
+    allocation = Allocation(new, nbytes)
+    memory = allocation.memory
+    kept[allocation] = None
+    return memory
+
+
+def trim(count: int, nbytes: int) -> None:
+    for number, allocation in enumerate(reversed(kept.copy())):
+        nbytes -= allocation.nbytes
+        if number >= count or nbytes < 0:
+            kept.pop(allocation, None)
+
+
+def release_memory() -> None:
+    """Free the memory that is kept for large CPU results. Results in use are not affected."""
+    kept.clear()
+
+
+def ask_for_huge_pages(address: int, nbytes: int) -> None:
+    """NumPy does this by itself; PyTorch does not."""
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        skipped = -address % mmap.PAGESIZE
+        madvise(address + skipped, nbytes - skipped, mmap.MADV_HUGEPAGE)
+
+
+def new_bytes(nbytes: int) -> Any:
+    return np.empty(nbytes + CACHE_LINE, np.uint8)
+
+
 def ndarray_allocator(spec: TensorSpec) -> Callable[[], Any]:
+    strides = tuple(stride * spec.dtype.itemsize for stride in spec.strides)
+
+    def allocate_large() -> Any:
+        # Every view of the result has `memory` as its base, so its references count them all.
+        memory = recycled(new_bytes, spec.nbytes, lambda memory: memory.flags.writeable)
+        return np.ndarray(spec.shape, spec.dtype, memory, -memory.ctypes.data % CACHE_LINE, strides)
+
+    if spec.nbytes >= LARGE_BYTES:
+        return allocate_large
     if spec.strides == dense_strides(spec.shape) or not spec.nbytes:
         return partial(np.empty, spec.shape, spec.dtype)
-    strides = tuple(stride * spec.dtype.itemsize for stride in spec.strides)
     return lambda: np.ndarray(spec.shape, spec.dtype, strides=strides)
-
-
-def with_huge_pages(allocate: Callable[[], Any], nbytes: int) -> Callable[[], Any]:
-    """A PyTorch allocator that asks for huge pages, as NumPy's does."""
-    if nbytes < 2 * HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
-        return allocate
-
-    def allocate_huge() -> Any:
-        tensor = allocate()
-        skipped = -tensor.data_ptr() % mmap.PAGESIZE
-        madvise(tensor.data_ptr() + skipped, nbytes - skipped, mmap.MADV_HUGEPAGE)
-        return tensor
-
-    return allocate_huge

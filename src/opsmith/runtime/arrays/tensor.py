@@ -9,9 +9,9 @@ import torch
 
 from opsmith.core import dtypes
 from opsmith.core.spec import ALIGNMENT, TensorSpec
-from opsmith.runtime.arrays.host_memory import with_huge_pages
+from opsmith.runtime.arrays.host_memory import LARGE_BYTES, ask_for_huge_pages, recycled
 from opsmith.runtime.arrays.kind import FINGERPRINTS, OwnKind
-from opsmith.runtime.arrays.torch_internals import empty_strided, has_tangent
+from opsmith.runtime.arrays.torch_internals import empty_strided, has_tangent, has_tensors
 
 
 def needs_gradient(tensor: torch.Tensor) -> bool:
@@ -27,6 +27,22 @@ def fingerprint(tensor: torch.Tensor) -> Hashable:
         (tensor.data_ptr() or 1) % ALIGNMENT,  # no storage counts as unaligned
         tensor.is_neg() or needs_gradient(tensor),
     )
+
+
+def new_storage(nbytes: int) -> torch.UntypedStorage:
+    storage = empty_strided("cpu")((nbytes,), (1,), torch.uint8).untyped_storage()
+    ask_for_huge_pages(storage.data_ptr(), nbytes)
+    return storage
+
+
+def large_tensor(spec: TensorSpec, dtype: torch.dtype) -> torch.Tensor:
+    def is_spare(storage: Any) -> bool:
+        # Its last user may have resized it, shared it with a process or lent it to NumPy.
+        is_unchanged = storage.nbytes() == spec.nbytes and storage.resizable()
+        return is_unchanged and not storage.is_shared() and not has_tensors(storage)
+
+    storage = recycled(new_storage, spec.nbytes, is_spare)
+    return empty_strided("cpu")((0,), (1,), dtype).set_(storage, 0, spec.shape, spec.strides)
 
 
 class TorchKind(OwnKind):
@@ -62,7 +78,8 @@ class TorchKind(OwnKind):
     def allocator(self, spec: TensorSpec) -> Callable[[], Any]:
         empty = empty_strided(torch.device(spec.device).type)
         allocate = partial(empty, spec.shape, spec.strides, getattr(torch, spec.dtype.name))
-        return with_huge_pages(allocate, spec.nbytes) if spec.device == "cpu" else allocate
+        is_large = spec.device == "cpu" and spec.nbytes >= LARGE_BYTES
+        return partial(large_tensor, spec, allocate.args[2]) if is_large else allocate
 
     def from_numpy(self, array: np.ndarray, device: str) -> Any:
         words = torch.from_numpy(array.view(dtypes.signed(array.itemsize)))

@@ -23,5 +23,9 @@ def cuda_state() -> tuple[Callable[[], int], Callable[[int], int]]:
     return C._cuda_getDevice, C._cuda_getCurrentRawStream
 
 
+def has_tensors(storage: torch.UntypedStorage) -> bool:
+    return bool(C._storage_Use_Count(storage._cdata) > 1)
+
+
 def has_tangent(tensor: torch.Tensor) -> bool:
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None

@@ -16,6 +16,7 @@ from opsmith.backends.cpu.threads import (
     atomic_replace,
     atomic_store,
     call,
+    nanoseconds,
     pause,
     words_at,
 )
@@ -23,6 +24,10 @@ from opsmith.backends.cpu.tracing import helper
 
 # A worker looks for the next launch for about 100 microseconds before it sleeps.
 IDLE_SPINS = 4000
+# OpenMP waits for every thread, which on a busy machine can take a time slice. A team that was
+# this much slower than one thread would have been is left alone for a while.
+STALL_NANOSECONDS = 500_000
+BARRED_NANOSECONDS = 500_000_000
 # An object's header ends with its type; an ndarray's data pointer comes next.
 HEADER_WORDS = object.__basicsize__ // 8
 
@@ -64,10 +69,22 @@ def work(seat_address: int, _second: int, _third: int) -> int:
         elif wanted and idle < IDLE_SPINS:
             pause()
             idle += 1
+            if idle % 128 == 0:
+                call("sched_yield")  # another library's threads may need this core
         else:
             atomic_store(seat + at.SEAT_ASLEEP, 1)
             call("PyThread_acquire_lock", seat[at.SEAT_LOCK], 1)
             idle = 0
+    return 0
+
+
+def help_out(pool_address: int, _second: int, _third: int) -> int:
+    """What each thread of an OpenMP team does. The team may be larger than is wanted."""
+    pool = words_at(pool_address)
+    if atomic_add(pool + at.VACANCIES, -1) > 0:
+        start = nanoseconds()
+        claim_tasks(pool)
+        atomic_add(pool + at.WORKED, nanoseconds() - start)
     return 0
 
 
@@ -84,16 +101,24 @@ def start_workers(pool: Any, worker: int) -> None:
 
 
 @helper
-def run_together(pool: Any, step: Any, slots: Any) -> None:
+def run_together(program: Any, pool: Any, step: Any, slots: Any, on_team: bool) -> None:
     pool[at.JOB_STEP] = address_of(step)
     pool[at.JOB_SLOTS] = address_of(slots)
     atomic_store(pool + at.UNFINISHED, step[at.TASKS])
     atomic_store(pool + at.UNCLAIMED, step[at.TASKS])
-    for number in range(min(step[at.TASKS], pool[at.THREADS]) - 1):
-        seat = pool + (at.SEATS + at.SEAT_WORDS * number)
-        if seat[at.SEAT_ASLEEP] and atomic_replace(seat + at.SEAT_ASLEEP, 1, 0):
-            call("PyThread_release_lock", seat[at.SEAT_LOCK])
-    claim_tasks(pool)
+    if on_team:
+        pool[at.VACANCIES], pool[at.WORKED] = pool[at.THREADS], 0
+        start = nanoseconds()
+        # The whole team, since OpenMP ends the threads that a smaller one leaves out.
+        call(program[at.TEAM_RUN], program[at.GUEST], pool, 0, 0)
+        if nanoseconds() - start > pool[at.WORKED] + STALL_NANOSECONDS:
+            pool[at.TEAM_BARRED_UNTIL] = start + BARRED_NANOSECONDS
+    else:
+        for number in range(min(step[at.TASKS], pool[at.THREADS]) - 1):
+            seat = pool + (at.SEATS + at.SEAT_WORDS * number)
+            if seat[at.SEAT_ASLEEP] and atomic_replace(seat + at.SEAT_ASLEEP, 1, 0):
+                call("PyThread_release_lock", seat[at.SEAT_LOCK])
+        claim_tasks(pool)
     wait_for(pool + at.UNFINISHED, 0)
 
 
@@ -111,8 +136,10 @@ def run(program_object: int, objects_address: int, count: int) -> Any:
         else:
             slots[i + 1] = item[HEADER_WORDS]
 
-    thread_state = 0
-    if program[at.WORKER]:
+    thread_state, on_team = 0, False
+    if program[at.GUEST] and not pool[at.IS_FORKED] and nanoseconds() > pool[at.TEAM_BARRED_UNTIL]:
+        on_team = call(program[at.TEAM_SIZE]) & 0xFFFFFFFF >= pool[at.THREADS]
+    if program[at.WORKER] and not on_team:
         start_workers(pool, program[at.WORKER])
     if program[at.IS_LONG]:
         thread_state = call("PyEval_SaveThread")
@@ -122,7 +149,7 @@ def run(program_object: int, objects_address: int, count: int) -> Any:
             step[at.TASKS] > 1 and pool[at.THREADS] > 1 and atomic_replace(pool + at.BUSY, 0, 1)
         )
         if shared:
-            run_together(pool, step, slots)
+            run_together(program, pool, step, slots, on_team)
             atomic_store(pool + at.BUSY, 0)
         # Tasks race to report a fault, so a step that found one runs again, in order.
         if fault[0] or not shared:
