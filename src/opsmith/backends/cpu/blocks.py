@@ -7,7 +7,8 @@ block's dtype: unlike in Numba, nothing widens unless it meets a wider block.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -215,6 +216,33 @@ def where(condition: Any, chosen: Any, other: Any) -> Any:
 def fma(x: Any, y: Any, z: Any) -> Any:
     a, b, c = unify(x, y, z)
     return a.intrinsic("fmuladd", b.value, c.value)
+
+
+def joined(parts: Sequence[Block]) -> Block:
+    """The lanes of several blocks, one after another."""
+    if len(parts) == 1:
+        return parts[0]
+    half = (len(parts) + 1) // 2
+    left, right = joined(parts[:half]), joined(parts[half:])
+    padded = right.shuffle([min(lane, right.lanes - 1) for lane in range(left.lanes)])
+    return left.shuffle(range(left.lanes + right.lanes), padded)
+
+
+@contextmanager
+def each(count: Any) -> Iterator[Any]:
+    """Emit a loop over range(count), whose body runs at least once."""
+    emit = builder.get()
+    before, body = emit.block, emit.append_basic_block()
+    emit.branch(body)
+    emit.position_at_end(body)
+    counter = emit.phi(I64)
+    counter.add_incoming(I64(0), before)
+    i: Any = Block(counter, INT64)
+    yield i
+    following, after = i + 1, emit.append_basic_block()
+    counter.add_incoming(following.value, emit.block)
+    emit.cbranch((following < count).value, body, after)
+    emit.position_at_end(after)
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,8 @@ from opsmith.backends.cpu.blocks import (
     builder,
     constant,
     declared,
+    each,
+    joined,
     llvm_type,
     scalar,
     traced,
@@ -34,8 +36,10 @@ from opsmith.core.dtypes import (
     DType,
     unsigned,
 )
+from opsmith.families.map.cpu import AHEAD_BYTES
 
 UINT16, UINT32 = unsigned(2), unsigned(4)
+LINE = 64  # bytes in a cache line, and in the widest register
 
 
 def stored_as(dtype: DType) -> DType:
@@ -145,28 +149,87 @@ def whole_or_part(count: Any, lanes: int, access: Callable[[Any], Any]) -> Any:
     return Block(merged, *results[0][0].form)
 
 
+def offset_of(i: Any, step: Any) -> Any:
+    """Where item `i` lies, given a stride or a table of offsets."""
+    return get_item(step, i) if isinstance(step, Pointer) else i * step
+
+
+def read_each(pointer: Pointer, lanes: int, count: Any, step: Any) -> Block:
+    """Items one by one, which most CPUs do faster than their gather instruction."""
+    emit, items = builder.get(), constant(0, stored_as(pointer.dtype), lanes)
+    if count is None:
+        value = items.value
+        for lane in range(lanes):
+            item = get_item(pointer, offset_of(lane, step))
+            value = emit.insert_element(value, item.value, I32(lane))
+        return Block(value, *items.form)
+    room = stack(items, lanes)
+    store_raw(room, items)
+    with each(scalar(count)) as i:
+        store_raw(room + i, get_item(pointer, offset_of(i, step)))
+    return load_raw(room, lanes)
+
+
+def write_each(pointer: Pointer, raw: Block, count: Any, step: Any) -> None:
+    if count is None:
+        for lane in range(raw.lanes):
+            store_raw(pointer + offset_of(lane, step), raw.lane(lane))
+        return
+    room = stack(raw, raw.lanes)
+    store_raw(room, raw)
+    with each(scalar(count)) as i:
+        store_raw(pointer + offset_of(i, step), get_item(room, i))
+
+
 @traced
 def load(pointer: Pointer, lanes: int, count: Any = None, step: Any = 1) -> Any:
-    """`lanes` items that lie `step` apart. Only the first `count`, at least one, are read."""
+    """`lanes` items that lie `step` apart, or at the offsets in the table `step`.
+
+    Only the first `count`, at least one, are read.
+    """
     if isinstance(step, int):
-        return load_groups(pointer, lanes, count, step, (0,))
-    return load_at(pointer, constant(range(lanes), INT64) * step, count)
+        return load_groups(pointer, lanes, count, step, (0,), 0)
+    raw = whole_or_part(count, lanes, lambda count: read_each(pointer, lanes, count, step))
+    return widen(raw, pointer.dtype)
 
 
-def load_groups(pointer: Pointer, groups: int, count: Any, step: int, group: Any) -> Any:
-    """Groups `step` apart, of the items at offsets `group`: one wide load and a shuffle."""
-    offsets = [row * step + member for row in range(groups) for member in group]
-    low, span = min(offsets), max(offsets) - min(offsets) + 1
+def grouped(lanes: int, step: Any, group: Any, part: int) -> list[Any]:
+    """The offsets in one block of a run of groups `step` apart, of the items at offsets `group`."""
+    items = range(part * lanes, (part + 1) * lanes)
+    return [item // len(group) * step + group[item % len(group)] for item in items]
+
+
+def load_groups(pointer: Pointer, lanes: int, count: Any, step: int, group: Any, part: int) -> Any:
+    """One block of `lanes` groups, of which `count` exist, through wide loads and shuffles."""
+    offsets = grouped(lanes, step, group, part)
+    width = LINE // pointer.dtype.itemsize
+
+    def window(start: int, lanes: int, count: Any) -> Block:
+        if count is None:
+            return load_raw(pointer + start, lanes)
+        # Each item's distance from the first group's far end, in the direction of travel.
+        origin, sign = (min(group), 1) if step > 0 else (max(group), -1)
+        distances = constant([(start + lane - origin) * sign for lane in range(lanes)], INT32)
+        reach = scalar((count - 1) * abs(step) + max(group) - min(group))
+        return load_raw(pointer + start, lanes, distances <= reach)
+
+    def register(wanted: list[int], count: Any) -> Block:
+        # LLVM shuffles well only within one or two whole registers.
+        low, span = min(wanted), max(wanted) - min(wanted) + 1
+        lanes = min(width, 1 << span.bit_length() - 1)
+        result, own = constant(0, stored_as(pointer.dtype), len(wanted)), range(len(wanted))
+        for start in range(low, low + span, lanes):
+            start = min(start, low + span - lanes)
+            picks = [offset - start if 0 <= offset - start < lanes else -1 for offset in wanted]
+            found = window(start, lanes, count).shuffle([max(pick, 0) for pick in picks])
+            result = result.shuffle([i + len(own) * (picks[i] >= 0) for i in own], found)
+        return result
 
     def access(count: Any) -> Block:
-        mask = None
-        if count is not None and step:
-            mask = first((count - 1) * abs(step) + max(group) - min(group) + 1, span)
-            mask = mask.shuffle(range(span)[::-1]) if step < 0 else mask
-        return load_raw(pointer + low, span, mask)
+        starts = range(0, len(offsets), width)
+        return joined([register(offsets[start : start + width], count) for start in starts])
 
-    raw = whole_or_part(count if step else None, groups, access)
-    return widen(raw.shuffle([offset - low for offset in offsets]), pointer.dtype)
+    return widen(whole_or_part(count if step else None, lanes, access), pointer.dtype)
 
 
 @traced
@@ -177,21 +240,52 @@ def load_at(pointer: Pointer, offsets: Any, count: Any = None) -> Any:
     return widen(whole_or_part(count, offsets.lanes, access), pointer.dtype)
 
 
+def barrier() -> None:
+    """No instruction, but it keeps LLVM from merging the like accesses of two branches."""
+    builder.get().asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
+
+
+def stream_raw(pointer: Pointer, raw: Block) -> None:
+    """Store past the caches, which spares reading the lines first. It needs alignment."""
+    emit, size = builder.get(), raw.lanes * raw.dtype.itemsize
+    alignment = min(LINE, size & -size)
+    address: Any = Block(emit.ptrtoint(pointer.value, I64), INT64)
+    with emit.if_else((address & alignment - 1 == 0).value) as (aligned, unaligned):
+        with aligned:
+            instruction = emit.store(raw.value, pointer.typed(raw.value.type), align=alignment)
+            instruction.set_metadata("nontemporal", emit.module.add_metadata([I32(1)]))
+        with unaligned:
+            barrier()
+            store_raw(pointer, raw)
+            barrier()
+
+
 @traced
-def store(pointer: Pointer, block: Any, count: Any = None, step: Any = 1) -> None:
-    """The inverse of `load`."""
-    lanes = block.lanes
+def store(
+    pointer: Pointer, block: Any, count: Any = None, step: Any = 1, streams: bool = False
+) -> None:
+    """The inverse of `load`. Whole blocks bypass the caches if it `streams`."""
+    lanes, raw = block.lanes, narrow(block, pointer.dtype)
     if not isinstance(step, int) or abs(step) != 1:
-        store_at(pointer, constant(range(lanes), INT64) * step, block, count)
+        whole_or_part(count, lanes, lambda count: write_each(pointer, raw, count, step))
         return
     order = range(lanes)[::step]
-    raw = narrow(block, pointer.dtype).shuffle(order)
+    start, raw = pointer + -order[0], raw.shuffle(order)
 
     def access(count: Any) -> None:
-        mask = None if count is None else first(count, lanes).shuffle(order)
-        store_raw(pointer + -order[0], raw, mask)
+        if count is None and streams:
+            stream_raw(start, raw)
+        else:
+            store_raw(start, raw, None if count is None else first(count, lanes).shuffle(order))
 
     whole_or_part(count, lanes, access)
+
+
+@traced
+def items_to_line(pointer: Pointer) -> Any:
+    """How many items lie before the next cache line starts."""
+    address: Any = Block(builder.get().ptrtoint(pointer.value, I64), INT64)
+    return (-address & LINE - 1) // pointer.dtype.itemsize
 
 
 @traced
@@ -207,9 +301,18 @@ def store_at(pointer: Pointer, offsets: Any, block: Any, count: Any = None) -> N
 @traced
 def prefetch(pointer: Pointer, items: int = 1) -> None:
     """Start fetching the cache lines of `items` items. A bad address does no harm."""
-    for offset in range(0, items, 64 // pointer.dtype.itemsize):
+    for offset in range(0, items, LINE // pointer.dtype.itemsize):
         address = (pointer + offset).value
         declared("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
+
+@traced
+def read_ahead(pointer: Pointer, lanes: int, step: Any, distance: Any = None) -> None:
+    """Ask for the block that a steady reader reaches soon. Hardware stops at each page's end."""
+    if isinstance(step, int) and step:
+        if distance is None:
+            distance = AHEAD_BYTES // pointer.dtype.itemsize * (1 if step > 0 else -1)
+        prefetch(pointer + distance, lanes * abs(step))
 
 
 @traced

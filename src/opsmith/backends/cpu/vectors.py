@@ -71,6 +71,14 @@ def shifted(block: Any, filler: Any, distance: int = 1) -> Any:
     return filler.spread(block.lanes).shuffle(range(start, start + block.lanes), block)
 
 
+def dilated(block: Any, step: int) -> list[Any]:
+    """`step` blocks, in which each lane is followed by `step - 1` zeros."""
+    lanes = block.lanes
+    picks = [lanes if i % step else i // step for i in range(lanes * step)]
+    nothing = zeros(block, lanes)
+    return [block.shuffle(picks[i : i + lanes], nothing) for i in range(0, len(picks), lanes)]
+
+
 @traced
 def running(combine: lang.Formula, block: Any, neutral: Any) -> Any:
     """The inclusive scan of the lanes."""
@@ -84,6 +92,13 @@ def count_true(mask: Any) -> Any:
     emit = builder.get()
     bits = emit.bitcast(mask.value, ir.IntType(mask.lanes))
     return Block(emit.zext(emit.ctpop(bits), blocks.I64), INT64)
+
+
+@traced
+def first_true(mask: Any) -> Any:
+    emit = builder.get()
+    bits = emit.bitcast(mask.value, ir.IntType(mask.lanes))
+    return Block(emit.zext(emit.cttz(bits, blocks.I1(0)), blocks.I64), INT64)
 
 
 def across(name: str, block: Any) -> Block:

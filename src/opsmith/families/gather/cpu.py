@@ -11,10 +11,10 @@ from opsmith.core.view import View, merge_axes
 from opsmith.families.launch import (
     Launch,
     Target,
+    cdiv,
     launch,
-    unit,
 )
-from opsmith.families.map.cpu import walk_table
+from opsmith.families.map.cpu import CACHED_BYTES, LINE_BYTES, shuffled, streams, walk_table
 
 if TYPE_CHECKING:
     from opsmith.families.gather import Gather
@@ -38,11 +38,11 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
             tasks,
             out=problem.out.bits(),
             source=problem.source.bits(),
-            step=unit(source[-1]),
+            step=shuffled(source[-1]),
             walk_axes=walk_table(shape, strides),
             total=problem.out.size,
             chunk=chunk,
-            LANES=64 // size,
+            LANES=16,
             **problem.at.arguments(problem.strides),
         )
 
@@ -54,22 +54,37 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
 
     total = math.prod(shape)
     tasks, chunk = target.share(total, 2 * row_bytes + 16)
-    piece = min(64, 1 << row_bytes.bit_length() - 1)
+    piece = min(LINE_BYTES, 1 << row_bytes.bit_length() - 1)
+    reaches = [
+        s * (n - 1) for s, n in zip(in_bytes(problem.strides), problem.at.bounds, strict=True)
+    ]
+    span = sum(map(abs, reaches)) + row_bytes
+    lanes = 16 if shape[-1] >= 8 else 1
+    # No prefetcher follows the points around a table. If each row of points has a small table of
+    # its own and reads most of it, the next table is fetched in order meanwhile.
+    moves_on = (
+        len(shape) > 1
+        and source[-2]
+        and not source[-1]
+        and problem.source.buffer.span > CACHED_BYTES
+    )
+    sweeps = moves_on and span <= min(CACHED_BYTES, 2 * LINE_BYTES * shape[-1])
     return launch(
         "gather.rows",
         tasks,
         out=as_bytes(problem.out),
         source=as_bytes(problem.source),
+        index_step=shuffled(index[-1]),
         row_bytes=row_bytes,
         walk_axes=walk_table(shape, [in_bytes(out), in_bytes(source), index]),
         total=total,
         chunk=chunk,
+        next_table=source[-2] * size + sum(min(r, 0) for r in reaches) if sweeps else 0,
+        next_bytes=cdiv(span * lanes, shape[-1]) if sweeps else 0,
         PIECE=piece,
         WHOLE=piece == row_bytes,
-        # Single items of a table that fits the cache arrive without being asked for early.
-        PREFETCH=sum(
-            abs(s) * n for s, n in zip(in_bytes(problem.strides), problem.at.bounds, strict=True)
-        )
-        > 1 << 19,
+        PREFETCH=span > CACHED_BYTES,
+        STREAMS=streams(problem.out) and row_bytes % LINE_BYTES == 0,
+        LANES=lanes,
         **problem.at.arguments(in_bytes(problem.strides)),
     )

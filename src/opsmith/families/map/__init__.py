@@ -64,7 +64,10 @@ class Map:
             "limits": check and check.constants,
             "fault": check and check.guard,
         }
-        yield (gpu if target.is_gpu else cpu).tile(self.out, shape, strides, shared, target)
+        if target.is_gpu:
+            yield gpu.tile(self.out, shape, strides, shared, target)
+        else:
+            yield from cpu.tile(self.out, shape, strides, shared, target)
 
     def strides_of(self, operand: View | Constant | Position) -> Shape:
         if isinstance(operand, View):

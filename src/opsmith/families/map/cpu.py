@@ -1,24 +1,34 @@
-"""Tiling of maps for the CPU."""
+"""Tiling of maps for the CPU.
+
+A kernel walks runs along the innermost axis. Tiling chooses the runs, so that vectors are full
+and each cache line is fetched once.
+"""
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from opsmith.core.spec import Shape
-from opsmith.core.view import View
-from opsmith.families.launch import (
-    Fixed,
-    Launch,
-    Launches,
-    Table,
-    Target,
-    launch,
-    unit,
-)
+from opsmith.core.view import View, merge_axes
+from opsmith.families.launch import Fixed, Launch, Launches, Table, Target, cdiv, launch
 
 if TYPE_CHECKING:
     from opsmith.families.map.spread import Axis
+
+LINE_BYTES = 64
+CACHED_BYTES = 1 << 19  # this much stays in the cache of one core
+AHEAD_BYTES = 1 << 13  # how far ahead of a steady reader memory is asked for
+# A result this large has left the caches by the time that it is read.
+STREAMED_BYTES = 16 << 20
+# A kernel reads these strides with wide loads and shuffles.
+SHUFFLED_STEPS = (-2, -1, 0, 1, 2, 3)
+LONGEST_GROUP = 4
+# The most items in a run that is made of short axes, or that crosses the rows of an operand.
+RUN = 256
+# Below this, finding where each row of a spread comes from takes longer than writing it twice.
+SHORTEST_SPREAD_ROW = 128
 
 
 def walk_table(shape: Shape, strides: list[Shape]) -> Table:
@@ -28,30 +38,142 @@ def walk_table(shape: Shape, strides: list[Shape]) -> Table:
     return Table(tuple(word for axis in axes + padding for word in axis))
 
 
-# A CPU kernel reads these strides with one wide load and a shuffle.
-SHUFFLED_STEPS = (-1, 0, 1, 2)
-LONGEST_GROUP = 4
+def streams(out: View) -> bool:
+    """Whether to write a result past the caches."""
+    return out.buffer.nbytes >= STREAMED_BYTES
+
+
+def shuffled(step: int) -> int | Fixed:
+    return Fixed(step) if step in SHUFFLED_STEPS else step
 
 
 def tile(
     out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any], target: Target
-) -> Launch:
-    group = shape[-1]
-    if (
-        len(shape) > 1
-        and group <= LONGEST_GROUP
-        and strides[0][-2:] == (group, 1)
+) -> Launches:
+    inner, size = shape[-1], out.dtype.itemsize
+    if len(shape) == 1:
+        yield walk(out, shape, strides, shared, target)
+    elif (
+        inner <= LONGEST_GROUP
+        and inner * shape[-2] >= 32
+        and not shared["IS_BAD"]
+        and strides[0][-2:] == (inner, 1)
         and all(abs(s[-1]) <= 1 and abs(s[-2]) <= LONGEST_GROUP for s in strides)
     ):
         # Rows this short, such as pixels, share a vector.
-        groups = [tuple(member * s[-1] for member in range(group)) for s in strides]
-        shape, strides = shape[:-1], [s[:-1] for s in strides]
-        steps: list[Any] = [Fixed(s[-1]) for s in strides]
+        groups = [tuple(member * s[-1] for member in range(inner)) for s in strides]
+        outer = [s[:-1] for s in strides]
+        steps = [Fixed(s[-1]) for s in outer]
+        yield walk(out, shape[:-1], outer, shared, target, steps, groups)
+    elif is_short(shape, strides):
+        axis = max((a for a in range(len(shape)) if math.prod(shape[a:]) >= RUN // 4), default=0)
+        yield from in_blocks(out, shape, strides, axis, shared, target)
+    elif crossing_axis(strides, size) is not None:
+        yield from in_blocks(out, shape, strides, len(shape) - 1, shared, target)
     else:
-        groups = [(0,)] * len(strides)
-        steps = [Fixed(s[-1]) if s[-1] in SHUFFLED_STEPS else s[-1] for s in strides]
-    total = math.prod(shape)
-    tasks, chunk = target.share(total, 2 * out.dtype.itemsize * len(groups[0]))
+        yield walk(out, shape, strides, shared, target)
+
+
+def is_short(shape: Shape, strides: list[Shape]) -> bool:
+    """Whether rows cost more to start than their items would cost to read one by one."""
+    if any(s[-1] not in SHUFFLED_STEPS for s in strides) or strides[0][-1] != 1:
+        return shape[-1] < 32
+    return shape[-1] <= 6 or (len(shape) > 2 and shape[-1] * shape[-2] < 48)
+
+
+def crossing_axis(strides: list[Shape], size: int) -> int | None:
+    """The axis that follows the cache lines of an operand whose lines the runs cross."""
+    for steps in strides:
+        near = [a for a, step in enumerate(steps[:-1]) if 0 < abs(step) * size < LINE_BYTES]
+        if near and abs(steps[-1]) * size >= LINE_BYTES:
+            return min(near, key=lambda axis: abs(steps[axis]))
+    return None
+
+
+def in_blocks(
+    out: View, shape: Shape, strides: list[Shape], axis: int, shared: dict[str, Any], target: Target
+) -> Launches:
+    """Walk runs made of a block of `axis` and all of the axes after it."""
+    block = min(shape[axis], RUN // math.prod(shape[axis + 1 :]))
+    blocks, rest = divmod(shape[axis], block)
+    for start, count, length in ((0, blocks, block), (blocks * block, 1, rest)):
+        if not length:
+            continue
+        run = (length, *shape[axis + 1 :])
+        steps = [run_step(run, s[axis:]) for s in strides]
+        # The run's own strides are its steps; a table leaves its cursor where it is.
+        own = [0 if isinstance(t, Table) else s[-1] for s, t in zip(strides, steps, strict=True)]
+        sizes = [*shape[:axis], count]
+        outer = [[*s[:axis], s[axis] * block] for s in strides]
+        spans = [max(s[axis:], key=abs) for s in strides]
+        near = crossing_axis(
+            [(*s, n) for s, n in zip(outer, spans, strict=True)], out.dtype.itemsize
+        )
+        if near is not None:
+            for values in (sizes, *outer):
+                values.append(values.pop(near))
+        merged, between = merge_axes(tuple(sizes), [tuple(s) for s in outer])
+        first, *others = (
+            moved(cursor, start * s[axis])
+            for cursor, s in zip((out, *shared["operands"]), strides, strict=True)
+        )
+        yield walk(
+            first,
+            (*merged, math.prod(run)),
+            [(*s, step) for s, step in zip(between, own, strict=True)],
+            shared | {"operands": tuple(others), "STREAMS": False},
+            target,
+            steps,
+        )
+
+
+def run_step(run: Shape, strides: Shape) -> int | Fixed | Table:
+    """How an operand moves along a run: by a stride if it can, else by a table of offsets."""
+    if len(merge_axes(run, [strides])[0]) == 1:
+        return shuffled(strides[-1])
+    offsets = [0]
+    for size, step in zip(run, strides, strict=True):
+        offsets = [offset + i * step for offset in offsets for i in range(size)]
+    return Table((*offsets, *[0] * LINE_BYTES))
+
+
+def moved(cursor: Any, items: int) -> Any:
+    if isinstance(cursor, View):
+        return replace(cursor, offset=cursor.offset + items)
+    return cursor + items if isinstance(cursor, int) else cursor
+
+
+def ahead(shape: Shape, strides: Shape, size: int) -> int:
+    """The distance to the item of an operand that is read about `AHEAD_BYTES` later."""
+    step_bytes = max(1, abs(strides[-1]) * size)
+    row_bytes = max(LINE_BYTES, shape[-1] * step_bytes)
+    if len(shape) == 1 or row_bytes > 4 * AHEAD_BYTES:
+        return AHEAD_BYTES // step_bytes * strides[-1]
+    return cdiv(AHEAD_BYTES, row_bytes) * strides[-2]
+
+
+def walk(
+    out: View,
+    shape: Shape,
+    strides: list[Shape],
+    shared: dict[str, Any],
+    target: Target,
+    steps: list[Any] | None = None,
+    groups: list[Shape] | None = None,
+) -> Launch:
+    size, total = out.dtype.itemsize, math.prod(shape)
+    steps = steps or [shuffled(s[-1]) for s in strides]
+    groups = groups or [(0,)] * len(strides)
+    by_item = not all(isinstance(step, Fixed) for step in steps)
+    tasks, chunk = target.share(total, max(2 * size, 8 * by_item) * len(groups[0]))
+    is_plain = steps[0] == Fixed(1) and len(groups[0]) == 1
+    is_large = out.buffer.nbytes > 2 * CACHED_BYTES
+    is_long = shape[-1] * len(groups[0]) * size >= 16 * LINE_BYTES
+    arguments = {
+        "STREAMS": streams(out) and is_long and not by_item,
+        "LANES": 16 if by_item or shape[-1] <= 16 else max(16, LINE_BYTES // size),
+        **shared,
+    }
     return launch(
         "map.strided",
         tasks,
@@ -61,14 +183,15 @@ def tile(
         axes=walk_table(shape, strides),
         total=total,
         chunk=chunk,
-        LANES=max(16, 64 // out.dtype.itemsize),
-        **shared,
+        aheads=tuple(ahead(shape, s, size) for s in strides[1:]) if is_large else None,
+        aligns=int(is_plain and is_long),
+        **arguments,
     )
 
 
 def spread(out: View, source: View, axes: list[Axis], target: Target) -> Launches:
-    tasks, chunk = target.share(out.size, 2 * out.dtype.itemsize)
     *outer, last = axes
+    tasks, chunk = target.share(out.size, 2 * out.dtype.itemsize)
     yield launch(
         "map.spread",
         tasks,
@@ -77,11 +200,12 @@ def spread(out: View, source: View, axes: list[Axis], target: Target) -> Launche
         outer=Table(tuple(word for axis in outer[::-1] for word in vars(axis).values())),
         size=last.size,
         start=last.start,
-        step=unit(last.step),
+        step=shuffled(last.step),
         count=last.count,
-        stride=unit(last.stride),
+        stride=Fixed(last.stride) if abs(last.stride) == 1 else last.stride,
         rank=len(outer),
         total=out.size,
         chunk=chunk,
-        LANES=64 // out.dtype.itemsize,
+        LANES=LINE_BYTES // out.dtype.itemsize,
+        STREAMS=streams(out),
     )

@@ -38,6 +38,12 @@ class Spread:
                 axes += merged(axes.pop(), axis) if axes else [axis]
         if source.size == self.out.size:
             yield from copy(source, self.out).tile(target)
+        elif not target.is_gpu and axes[1:] and axes[-1].size < cpu.SHORTEST_SPREAD_ROW:
+            picked = self.out
+            for number, pick in enumerate(self.picks):
+                picked = picked.narrow(number, min(pick[0], pick[-1]), len(pick), abs(pick.step))
+            yield from fill(self.out, Constant(0, self.out.dtype)).tile(target)
+            yield from copy(source, picked).tile(target)
         else:
             yield from (gpu if target.is_gpu else cpu).spread(self.out, source, axes, target)
 

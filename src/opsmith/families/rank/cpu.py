@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from opsmith.core.dtypes import counter_for
 from opsmith.core.view import View
-from opsmith.families.launch import Launches, Target, cdiv, launch
+from opsmith.families.launch import Launch, Launches, Target, cdiv, launch
+from opsmith.families.map.cpu import shuffled
 from opsmith.families.rank.keys import as_signed
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 # Up to this many winners are ordered by comparing all pairs.
 MOST_RANKED = 256
+MOST_INSERTED = 32
 LANES = 16
 
 
@@ -22,7 +24,10 @@ def tile(problem: TopK, target: Target) -> Launches:
     rows, k = outer * inner, problem.k
     wanted, _ = target.share(problem.x.size, problem.x.dtype.itemsize)
     parts = min(cdiv(min(wanted, target.cores), rows), n // (64 * k))
-    if parts > 1:
+    is_short = rows >= LANES // 2 and n * (k + 6) <= 1500
+    if k <= MOST_INSERTED and (is_short or inner >= LANES // 2) and n < 2**31:
+        yield insert(problem, target)
+    elif parts > 1:
         candidates = problem.candidates(parts * k)
         yield from select(candidates, parts, target)
         # The order must not depend on the number of parts, which follows the threads.
@@ -35,6 +40,34 @@ def tile(problem: TopK, target: Target) -> Launches:
         candidates = problem.candidates(k)
         yield from select(candidates, 1, target)
         yield from problem.among(candidates, target, by_sorting=True)
+
+
+def insert(problem: TopK, target: Target) -> Launch:
+    """A row to each lane, for rows that are short or that lie across the cache lines."""
+    x, values = problem.x, problem.values
+    if x.shape[2] < min(x.shape[0], LANES // 2):
+        x, values = x.permute((2, 1, 0)), values.permute((2, 1, 0))
+    planes, n, width = x.shape
+    total = planes * cdiv(width, LANES)
+    tasks, chunk = target.share(total, n * LANES * (x.dtype.itemsize + 8))
+    arguments = problem.arguments()
+    return launch(
+        "rank.insert",
+        tasks,
+        values=as_signed(values),
+        indices=problem.indices,
+        x=as_signed(x),
+        x_strides=x.strides[:2],
+        out_strides=values.strides,
+        x_step=shuffled(x.strides[2]),
+        width=width,
+        n=n,
+        k=problem.k,
+        key_constants=arguments["key_constants"],
+        total=total,
+        chunk=chunk,
+        KEY=arguments["KEY"],
+    )
 
 
 def select(problem: TopK, parts: int, target: Target) -> Launches:

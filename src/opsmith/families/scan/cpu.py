@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
 
 from opsmith.core.dtypes import FLOAT64, INT64
 from opsmith.core.view import Constant, View
 from opsmith.families.launch import (
     Fixed,
+    Launch,
     Launches,
     Target,
     cdiv,
     launch,
     power_of_two,
-    unit,
 )
 from opsmith.families.map import fill
+from opsmith.families.map.cpu import LINE_BYTES, shuffled, streams
 
 if TYPE_CHECKING:
     from opsmith.families.scan import Scan
@@ -25,52 +27,86 @@ if TYPE_CHECKING:
 # reads. It is fixed, since it decides the order of the additions.
 LINK = 1 << 15
 FEW_ROWS = 16
+NARROW_BYTES = 1024  # rows up to this are chained; wider ones give each thread a strip
 WIDEST_STRIP = 2048
+DEPTH = 4
 
 
 def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
+    shared = {"out": out, "x": x, "n": x.shape[1], **scan.arithmetic(target)}
+    yield from (columns if x.shape[2] > 1 else rows)(scan, out, x, shared, target)
+
+
+def fills_lines(out: View, length: int) -> bool:
+    """Whether to stream a result with rows of `length`, which pays only for whole cache lines."""
+    is_aligned = length == out.size or length * out.dtype.itemsize % LINE_BYTES == 0
+    return streams(out) and is_aligned
+
+
+def new_links(count: int, words: int, target: Target) -> Generator[Launch, None, View]:
+    """For each link a flag that its total is ready, and room for that total."""
+    links = View.new([count, words], INT64)
+    yield from fill(links, Constant(0, INT64)).tile(target)
+    return links
+
+
+def columns(scan: Scan, out: View, x: View, shared: dict[str, Any], target: Target) -> Launches:
     outer, n, inner = x.shape
-    size = x.dtype.itemsize
-    shared = {"out": out, "x": x, "n": n, **scan.arithmetic(target)}
-    if inner > 1:
-        wanted, _ = target.share(x.size, 2 * size)
-        strips = max(
-            cdiv(inner, WIDEST_STRIP),
-            min(cdiv(min(wanted, target.cores), outer), inner * size // 256),
-        )
-        width = cdiv(cdiv(inner, strips), 16) * 16
+    size, lanes = x.dtype.itemsize, min(16, power_of_two(inner))
+    link, link_words, links = n, 8 + cdiv(inner, 16) * 16, None
+    is_tall = outer < FEW_ROWS and inner * size <= NARROW_BYTES and n * inner >= 4 * LINK
+    if is_tall and not scan.multiplies_floats:
+        link, width = LINK // inner, inner
+        tasks = total = outer * cdiv(n, link)
+        links, chunk = (yield from new_links(total, link_words, target)), 1
+    else:
+        wanted = min(target.share(x.size, 2 * size)[0], target.cores)
+        strips = max(cdiv(inner, WIDEST_STRIP), min(cdiv(wanted, outer), inner * size // 256))
+        width = cdiv(inner, 64 * strips) * 64
         total = outer * cdiv(inner, width)
         tasks, chunk = target.share(total, 2 * size * n * min(width, inner))
-        yield launch(
-            "scan.columns",
-            tasks,
-            out_strides=out.strides[:2],
-            x_strides=x.strides[:2],
-            x_step=unit(x.strides[2]),
-            inner=inner,
-            width=width,
-            total=total,
-            chunk=chunk,
-            WIDEST=WIDEST_STRIP,
-            LANES=min(16, power_of_two(inner)),
-            **shared,
-        )
-        return
+    yield launch(
+        "scan.columns",
+        tasks,
+        out_strides=out.strides[:2],
+        x_strides=x.strides[:2],
+        x_step=shuffled(x.strides[2]),
+        inner=inner,
+        width=width,
+        # A vector's total stays in a register for this many rows.
+        depth=link if inner <= lanes else DEPTH,
+        ahead=x.strides[1] * max(DEPTH, 2048 // (min(width, inner) * size)),
+        links=links,
+        link=link,
+        link_words=link_words,
+        total=total,
+        chunk=chunk,
+        WIDEST=WIDEST_STRIP,
+        LANES=lanes,
+        STREAMS=fills_lines(out, inner) and size >= 4,
+        **shared,
+    )
 
-    lanes = min(max(16, 32 // size), max(4, power_of_two(n)))
+
+def rows(scan: Scan, out: View, x: View, shared: dict[str, Any], target: Target) -> Launches:
+    outer, n, _ = x.shape
+    size, step = x.dtype.itemsize, shuffled(x.strides[1])
+    lanes = min(max(16, 32 // size), power_of_two(n))
     if scan.multiplies_floats:
         # Eight float32 factors cannot overflow the float64 they are multiplied in.
         lanes = 1 if x.dtype == FLOAT64 else min(lanes, 8)
+    if n < (4 if isinstance(step, Fixed) else 32):
+        lanes = 1
     shared |= {
         "out_row": out.strides[0],
         "x_row": x.strides[0],
         "out_step": Fixed(-1 if scan.reverse else 1),
-        "x_step": Fixed(x.strides[1]) if abs(x.strides[1]) == 1 else x.strides[1],
+        "x_step": step,
         "LANES": lanes,
+        "STREAMS": fills_lines(out, n) and lanes * size >= 16,
     }
     if outer < FEW_ROWS and n >= 4 * LINK and not scan.multiplies_floats:
-        links = View.new([outer * cdiv(n, LINK), 8], INT64)  # a cache line each
-        yield from fill(links, Constant(0, INT64)).tile(target)
+        links = yield from new_links(outer * cdiv(n, LINK), 8, target)  # a cache line each
         yield launch(
             "scan.chained", links.shape[0], links=links, link=LINK, WIDE=2 * lanes, **shared
         )

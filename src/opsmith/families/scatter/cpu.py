@@ -4,66 +4,161 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from opsmith.core.dtypes import UINT8
+from opsmith.core.dtypes import FLOATS, UINT8
 from opsmith.core.view import View
-from opsmith.families.launch import Launches, Target, cdiv, launch, power_of_two
+from opsmith.families.launch import Launch, Launches, Target, cdiv, launch, power_of_two
+from opsmith.families.map.cpu import CACHED_BYTES, LINE_BYTES
 from opsmith.families.sort import sort
 
 if TYPE_CHECKING:
     from opsmith.families.scatter import Scatter
 
-# A table of accumulators this small stays in a core's cache.
-CACHED_TABLE_BYTES = 1 << 19
 MOST_TABLES = 16
+# Tasks share a row if each gets this much of it.
+STRIP_BYTES = 1 << 12
+# Rows are asked for up to this many ahead, but no further than these bytes.
+MOST_AHEAD, AHEAD_BYTES = int(__import__("os").environ.get("MA", 16)), 1 << 12
 
 
 def tile(scatter: Scatter, target: Target) -> Launches:
+    """The choice decides the order of float arithmetic, so it ignores the threads."""
     count, places, inner = scatter.at.count, scatter.at.places, scatter.inner
-    row_bytes = inner * scatter.out.dtype.itemsize
-    sizes: dict[str, Any] = {
-        "places": places,
-        "inner": inner,
-        "LANES": min(64, power_of_two(inner)),
-    }
-    reading = {"updates": scatter.rows(scatter.updates), "count": count}
-    out = scatter.rows(scatter.out)
     if scatter.combiner is None:
-        keys = yield from scatter.at.locate(target)
-        tasks = min(target.share(count, 2 * row_bytes)[0], target.cores)  # each reads all the keys
-        chunk = cdiv(places, tasks)
-        yield launch(
-            "scatter.overwrite", tasks, out=out, keys=keys, chunk=chunk, **reading, **sizes
-        )
+        yield from directly(scatter, target)
         return
+    accumulator = scatter.neutral(target).dtype
+    is_cached = places * inner * accumulator.itemsize <= CACHED_BYTES
+    is_narrow = inner <= 2
+    if needs_wider(scatter, target):
+        is_direct = is_narrow and places <= 256 * count
+    else:
+        # Sorting pays once it spares long rows several trips to memory.
+        is_direct = count < 2 * places or inner * accumulator.itemsize < 2 * LINE_BYTES
+    if count >= 4 * places and (is_cached or (is_narrow and count >= 16 * places)):
+        yield from through_tables(scatter, target)
+    elif is_direct:
+        yield from directly(scatter, target)
+    else:
+        yield from by_sorting(scatter, target)
 
+
+def needs_wider(scatter: Scatter, target: Target) -> bool:
+    """Whether the result's own dtype would lose digits as an accumulator."""
+    rounds = scatter.combiner is not None and scatter.combiner.rounds
+    return rounds and scatter.neutral(target).dtype.itemsize > scatter.out.dtype.itemsize
+
+
+def sizes(scatter: Scatter) -> dict[str, Any]:
+    lanes = min(64, power_of_two(scatter.inner))
+    return {"places": scatter.at.places, "inner": scatter.inner, "LANES": lanes}
+
+
+def in_strips(scatter: Scatter, target: Target) -> dict[str, Any]:
+    """How tasks divide long rows, and how far ahead they ask for rows."""
+    row_bytes = scatter.inner * scatter.out.dtype.itemsize
+    tasks = min(target.share(scatter.updates.size, 2 * scatter.out.dtype.itemsize)[0], target.cores)
+    strips = max(1, min(tasks, row_bytes // STRIP_BYTES))
+    width = cdiv(scatter.inner, 64 * strips) * 64
+    is_cached = scatter.out.buffer.span + scatter.updates.buffer.span <= 2 * CACHED_BYTES
+    ahead = (
+        None
+        if is_cached or row_bytes > AHEAD_BYTES
+        else min(MOST_AHEAD, 2 * AHEAD_BYTES // row_bytes)
+    )
+    return {"strips": cdiv(scatter.inner, width), "width": width, "ahead": ahead}
+
+
+def through_tables(scatter: Scatter, target: Target) -> Launches:
+    """For many updates to few places: stretches of them go to tables, which are then combined."""
+    assert scatter.combiner is not None
+    count, places, inner = scatter.at.count, scatter.at.places, scatter.inner
     neutral = scatter.neutral(target)
-    sizes |= {"neutral": neutral, "COMBINE": scatter.combiner.formula}
-    writing = {"out": out, "MERGE": scatter.merge}
-    is_cached = places * inner * neutral.dtype.itemsize <= CACHED_TABLE_BYTES
-    if places <= 4 * count and (is_cached or inner <= 2):
-        # The number of tables decides the order of the additions, so it ignores the threads.
-        tables = max(1, min(MOST_TABLES, count // (8 * places), count * inner >> 15))
-        stride = cdiv(places * inner, 64) * 64
-        # Without marks, a place that was never hit would be taken for one that holds the neutral.
-        marked = scatter.base is not None or not scatter.combiner.rounds
-        sizes |= {
-            "totals": View.new([tables, stride], neutral.dtype),
-            "marks": View.new([tables, places], UINT8) if marked else None,
-            "stride": stride,
-        }
-        points = yield from scatter.at.listed(target)
-        chunk = cdiv(count, tables)
-        yield launch("scatter.accumulate", tables, chunk=chunk, **sizes, **reading, **points)
-        if marked:
-            yield from scatter.prefill(target)
-        tasks, chunk = target.share(places, tables * inner * 16)
-        yield launch("scatter.finish", tasks, tables=tables, chunk=chunk, **sizes, **writing)
-        return
+    tables = max(1, min(MOST_TABLES, count // (8 * places), count * inner >> 15))
+    stride = cdiv(places * inner, 64) * 64
+    # Without marks, a place that was never hit would be taken for one that holds the neutral.
+    marked = scatter.base is not None or not scatter.combiner.rounds
+    shared = sizes(scatter) | {
+        "neutral": neutral,
+        "COMBINE": scatter.combiner.formula,
+        "totals": View.new([tables, stride], neutral.dtype),
+        "marks": View.new([tables, cdiv(places, LINE_BYTES) * LINE_BYTES], UINT8)
+        if marked
+        else None,
+        "marks_stride": cdiv(places, LINE_BYTES) * LINE_BYTES,
+        "stride": stride,
+    }
+    points = yield from scatter.at.listed(target)
+    reading = {"updates": scatter.rows(scatter.updates), "count": count, **points}
+    yield launch("scatter.accumulate", tables, chunk=cdiv(count, tables), **shared, **reading)
+    if marked:
+        yield from scatter.prefill(target)
+    tasks, chunk = target.share(places, tables * inner * 16)
+    writing = {"out": scatter.rows(scatter.out), "MERGE": scatter.merge}
+    yield launch("scatter.finish", tasks, tables=tables, chunk=chunk, **shared, **writing)
 
+
+def directly(scatter: Scatter, target: Target) -> Launches:
+    """Each task reads all the keys, and applies in order the updates of the places it owns."""
+    count, combiner = scatter.at.count, scatter.combiner
+    keys = yield from scatter.at.locate(target)
+    yield from scatter.prefill(target)
+    row_bytes = scatter.inner * scatter.out.dtype.itemsize
+    strips = in_strips(scatter, target)
+    wanted = min(target.share(count, 2 * row_bytes + 32)[0], target.cores)
+    owners = max(1, wanted // strips["strips"])
+
+    def step(out: Any, source: Any, merge: Any = None, by_place: bool = False) -> Launch:
+        return launch(
+            "scatter.direct",
+            owners * strips["strips"],
+            out=out,
+            source=source,
+            keys=keys,
+            count=count,
+            owners=owners,
+            # Tasks that wrote neighbouring cache lines would keep taking them from each other.
+            shift=(16 * LINE_BYTES // row_bytes).bit_length(),
+            BY_PLACE=by_place,
+            MERGE=merge,
+            **strips,
+            **sizes(scatter),
+        )
+
+    out, updates = scatter.rows(scatter.out), scatter.rows(scatter.updates)
+    merge = scatter.merge or (combiner and combiner.formula)
+    if needs_wider(scatter, target):
+        # Only the places that are hit are ever touched.
+        totals = scatter.rows(View.new(scatter.out.shape, scatter.neutral(target).dtype))
+        yield step(totals, out, by_place=True)
+        yield step(totals, updates, merge)
+        yield step(out, totals, by_place=True)
+        return
+    if combiner and not combiner.rounds and scatter.base is None and scatter.out.dtype in FLOATS:
+        yield step(out, updates)  # an empty place's finite value must not beat an infinite update
+    yield step(out, updates, merge)
+
+
+def by_sorting(scatter: Scatter, target: Target) -> Launches:
+    """Sort the keys, so that each place's updates are combined in registers."""
+    assert scatter.combiner is not None
+    count = scatter.at.count
     keys = yield from scatter.at.locate(target)
     yield from scatter.prefill(target)
     keys, order = yield from sort(keys.reshape([1, count]), scatter.at.key_bits, target)
-    tasks, chunk = target.share(count, 2 * row_bytes + 64)
+    tasks, chunk = target.share(count, 2 * scatter.inner * scatter.out.dtype.itemsize + 64)
+    strips = in_strips(scatter, target)
     yield launch(
-        "scatter.reduce", tasks, keys=keys, order=order, chunk=chunk, **sizes, **reading, **writing
+        "scatter.reduce",
+        tasks * strips["strips"],
+        out=scatter.rows(scatter.out),
+        updates=scatter.rows(scatter.updates),
+        keys=keys,
+        order=order,
+        count=count,
+        chunk=chunk,
+        neutral=scatter.neutral(target),
+        COMBINE=scatter.combiner.formula,
+        MERGE=scatter.merge,
+        **strips,
+        **sizes(scatter),
     )

@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from opsmith.backends.cpu.blocks import constant, traced, where
-from opsmith.backends.cpu.memory import get_item, set_item
+from opsmith.backends.cpu.blocks import constant, traced
+from opsmith.backends.cpu.memory import first, get_item, load, read_ahead, set_item, store
+from opsmith.backends.cpu.vectors import count_true, first_true, where
 from opsmith.core.dtypes import INT64, unsigned
 
 UINT64 = unsigned(8)
+LANES = 16
 
 
 @traced
@@ -15,30 +17,36 @@ def report(fault: Any, item: Any, bound: Any) -> None:
         set_item(fault, word, value)
 
 
-def coordinates(index: Any, axes: Any) -> Any:
+def coordinates(index: Any, axes: Any, read: Any = get_item) -> Any:
     """For each coordinate of a point: as given, wrapped, whether it is bad, and its axis."""
     for distance, bound, stride in axes:
-        given = get_item(index, distance).to(INT64)
+        given = read(index, distance).to(INT64)
         wrapped = given + (given >> 63 & bound) if index.dtype.kind == "i" else given
         yield given, wrapped, wrapped.view(UINT64) >= bound.view(UINT64), bound, stride
 
 
 @traced
-def resolve(index: Any, axes: Any) -> Any:
-    """The offset of the point at `index`, and whether it is out of range."""
+def resolve(index: Any, axes: Any, wrap: bool = True, read: Any = get_item) -> Any:
+    """The offset of the point at `index`, and whether it is out of range.
+
+    Without wrapping, a negative id is out of range too.
+    """
     offset, is_bad = constant(0, INT64), None
-    for _, wrapped, bad, _, stride in coordinates(index, axes):
+    for given, wrapped, bad, bound, stride in coordinates(index, axes, read):
+        if not wrap:
+            return given, given.view(UINT64) >= bound.view(UINT64)
         offset, is_bad = offset + wrapped * stride, bad if is_bad is None else is_bad | bad
     return offset, is_bad
 
 
 @traced
-def resolve_id(index: Any, axes: Any, wrap: bool) -> Any:
-    """The same, except that without wrapping a negative id is out of range too."""
-    if wrap:
-        return resolve(index, axes)
-    ((given, _, _, bound, _),) = coordinates(index, axes)
-    return given, given.view(UINT64) >= bound.view(UINT64)
+def resolve_block(index: Any, axes: Any, wrap: bool, lanes: int, count: Any, step: Any) -> Any:
+    """The same for `count` points that lie `step` apart. Dropped ids are not bad."""
+    read_ahead(index, lanes, step)
+    offsets, bad = resolve(index, axes, wrap, lambda at, k: load(at + k, lanes, count, step))
+    if not wrap and index.dtype.kind == "i":
+        bad &= offsets >= 0
+    return offsets, bad & first(count, lanes)
 
 
 @traced
@@ -60,12 +68,10 @@ def locate(
     task: int, keys: Any, index: Any, index_step: int, axes: Any, fault: Any, count: int,
     places: int, chunk: int, WRAP: bool,
 ) -> None:  # fmt: skip
-    for j in range(task * chunk, min(count, (task + 1) * chunk)):
-        point = index + j * index_step
-        place, is_bad = resolve_id(point, axes, WRAP)
-        if is_bad:
-            if not is_dropped(point, WRAP):
-                report_point(fault, point, axes)
-                return
-            place = places
-        keys[j] = place
+    stop = min(count, (task + 1) * chunk)
+    for j in range(task * chunk, stop, LANES):
+        found, bad = resolve_block(index + j * index_step, axes, WRAP, LANES, stop - j, index_step)
+        if count_true(bad):
+            report_point(fault, index + (j + first_true(bad)) * index_step, axes)
+            return
+        store(keys + j, found if WRAP else where(found < 0, places, found), stop - j)

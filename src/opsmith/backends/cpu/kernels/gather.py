@@ -2,47 +2,66 @@
 
 from typing import Any
 
-from opsmith.backends.cpu.kernels.coordinates import report_point, resolve
+from opsmith.backends.cpu.kernels.coordinates import report_point, resolve, resolve_block
 from opsmith.backends.cpu.kernels.walk import next_row, seek
-from opsmith.backends.cpu.memory import load, prefetch, store
+from opsmith.backends.cpu.memory import LINE, load, prefetch, stack, store
+from opsmith.backends.cpu.vectors import cast, count_true, first_true, iota
 
-# How many points ahead a row is asked for.
+# Points are turned into offsets a batch at a time, and rows are asked for this many points ahead.
+BATCH = 512
 AHEAD = 16
+BATCH_ROOM = BATCH + 2 * AHEAD
 
 
 def rows(
-    task: int, out: Any, source: Any, index: Any, axes: Any, fault: Any, row_bytes: int,
-    walk_axes: Any, total: int, chunk: int, PIECE: int, WHOLE: bool, PREFETCH: bool,
+    task: int, out: Any, source: Any, index: Any, index_step: int, axes: Any, fault: Any,
+    row_bytes: int, walk_axes: Any, total: int, chunk: int, next_table: int, next_bytes: int,
+    PIECE: int, WHOLE: bool, PREFETCH: bool, STREAMS: bool, LANES: int,
 ) -> None:  # fmt: skip
-    """Copy `row_bytes` for each point, in pieces of which the last may overlap the one before."""
+    """Copy `row_bytes` for each point, in pieces of which the last may overlap the one before.
+
+    For each vector of points, `next_bytes` more of the table at `next_table` are asked for.
+    """
     flat, stop = task * chunk, min(total, (task + 1) * chunk)
-    columns, source_step, index_step = walk_axes[0], walk_axes[2], walk_axes[3]
+    columns, source_step = walk_axes[0], walk_axes[2]
     size = PIECE if WHOLE else row_bytes
+    offsets = stack(task, BATCH_ROOM)
     while flat < stop:
         cursors, column, rows_left = seek((out, source, index), walk_axes, flat)
         while rows_left and flat < stop:
             length = min(columns - column, stop - flat)
-            target, table, point = cursors
-            for j in range(length):
-                offset, is_bad = resolve(point, axes)
-                if is_bad:
-                    report_point(fault, point, axes)
-                    return
-                row = later = table + offset
-                if PREFETCH and j + AHEAD < length:
-                    later = table + (
-                        AHEAD * source_step + resolve(point + AHEAD * index_step, axes)[0]
-                    )
-                if PIECE == 64:
-                    for done in range(0, size - PIECE, PIECE):
+            target, table, points = cursors
+            upcoming = table + next_table
+            for low in range(0, length, BATCH):
+                high = min(length, low + BATCH + AHEAD * PREFETCH)
+                for j in range(low, high, LANES):
+                    point = points + j * index_step
+                    found, bad = resolve_block(point, axes, True, LANES, high - j, index_step)
+                    if count_true(bad):
+                        report_point(fault, point + first_true(bad) * index_step, axes)
+                        return
+                    if source_step:
+                        found = found + (cast(iota(LANES), found) + j) * source_step
+                    store(offsets + (j - low), found)
+                    for _ in range(0, next_bytes, LINE):
+                        prefetch(upcoming)
+                        upcoming += LINE
+                for j in range(min(BATCH, length - low)):
+                    row, later = table + offsets[j], table + offsets[j + AHEAD]
+                    if PIECE == LINE:
+                        for done in range(0, size - PIECE, PIECE):
+                            if PREFETCH:
+                                prefetch(later + done)
+                            store(target + done, load(row + done, PIECE), None, 1, STREAMS)
+                    elif not WHOLE:
+                        store(target, load(row, PIECE))
+                    done = size - PIECE
+                    if PREFETCH:
                         prefetch(later + done)
-                        store(target + done, load(row + done, PIECE))
-                elif not WHOLE:
-                    store(target, load(row, PIECE))
-                if PREFETCH:
-                    prefetch(later + (size - 1))
-                store(target + (size - PIECE), load(row + (size - PIECE), PIECE))
-                target, table, point = target + size, table + source_step, point + index_step
+                        if PIECE == LINE:
+                            prefetch(later + (size - 1))
+                    store(target + done, load(row + done, PIECE), None, 1, STREAMS)
+                    target += size
             cursors = next_row(cursors, walk_axes, column)
             flat, column, rows_left = flat + length, 0, rows_left - 1
 

@@ -4,79 +4,137 @@ from typing import Any
 
 from opsmith.backends.cpu.blocks import Pointer, constant, traced
 from opsmith.backends.cpu.kernels.coordinates import report
-from opsmith.backends.cpu.kernels.walk import moved, next_row, seek
-from opsmith.backends.cpu.memory import first, load, load_groups, store
-from opsmith.backends.cpu.vectors import apply, count_true, marked_bits, zeros
+from opsmith.backends.cpu.kernels.walk import next_row, seek
+from opsmith.backends.cpu.memory import (
+    first,
+    grouped,
+    items_to_line,
+    load,
+    load_groups,
+    read_ahead,
+    stack,
+    store,
+)
+from opsmith.backends.cpu.vectors import apply, count_true, dilated, marked_bits, zeros
 from opsmith.core.dtypes import INT64
 
 
-@traced
-def read(cursors: Any, steps: Any, groups: Any, lanes: int, count: Any) -> Any:
-    """A block of each operand."""
+def advanced(cursor: Any, step: Any, column: Any, done: Any) -> tuple[Any, Any]:
+    """A cursor and its step `done` items after `column`. Along a table, the table moves."""
+    if isinstance(step, Pointer):
+        return cursor, step + (column + done)
+    return cursor + step * done, step
 
-    def block(cursor: Any, step: Any, group: Any) -> Any:
+
+@traced
+def read(row: Any, steps: Any, groups: Any, column: Any, done: Any, lanes: int, count: Any) -> Any:
+    """A block of each operand (a pointer, a constant or a position), as often as a group is long."""
+
+    def block(cursor: Any, step: Any, group: Any, part: int) -> Any:
+        if getattr(cursor, "lanes", 0):
+            return cursor.spread(lanes)
+        cursor, step = advanced(cursor, step, column, done)
+        if isinstance(cursor, Pointer) and isinstance(step, int):
+            return load_groups(cursor, lanes, count, step, group, part)
         if isinstance(cursor, Pointer):
-            if isinstance(step, int):
-                return load_groups(cursor, lanes, count, step, group)
-            return load(cursor, lanes, count, step)
-        if cursor.lanes:
-            return cursor.spread(lanes * len(group))
-        members = constant([member for _ in range(lanes) for member in group], INT64)
-        return (
-            constant([row for row in range(lanes) for _ in group], INT64) * step + members + cursor
-        )
+            # Tables are padded with the offset of an item that exists.
+            return load(cursor, lanes, None if isinstance(step, Pointer) else count, step)
+        if isinstance(step, Pointer):
+            return load(step, lanes) + cursor
+        if isinstance(step, int):
+            return constant(grouped(lanes, step, group, part), INT64) + cursor
+        return constant(range(lanes), INT64) * step + cursor
 
-    return tuple(map(block, cursors[1:], steps[1:], groups[1:]))
-
-
-@traced
-def write(out: Any, formula: Any, blocks: Any, step: Any, group: Any, count: Any) -> None:
-    size = len(group)
-    store(out, apply(formula, *blocks), count * size, step if size == 1 else 1)
+    operands = list(zip(row, steps, groups, strict=True))[1:]
+    return tuple(tuple(block(*each, part) for each in operands) for part in range(len(groups[0])))
 
 
 @traced
-def bad_lanes(is_bad: Any, blocks: Any, limits: Any, group: Any, count: Any) -> Any:
-    return apply(is_bad, blocks[0], *limits) & first(count * len(group), blocks[0].lanes)
+def write(
+    row: Any, steps: Any, column: Any, done: Any, formula: Any, parts: Any, count: Any,
+    streams: bool,
+) -> None:  # fmt: skip
+    out, step = advanced(row[0], steps[0], column, done)
+    for part, blocks in enumerate(parts):
+        result = apply(formula, *blocks)
+        start, own_step = part * result.lanes, step if len(parts) == 1 else 1
+        store(out + start, result, count * len(parts) - start, own_step, streams)
+
+
+@traced
+def ask_for(row: Any, steps: Any, aheads: Any, done: Any, lanes: int) -> None:
+    for cursor, step, distance in zip(row[1:], steps[1:], aheads, strict=True):
+        if isinstance(cursor, Pointer) and isinstance(step, int):
+            read_ahead(cursor + step * done, lanes, step, distance)
+
+
+@traced
+def bad_lanes(is_bad: Any, block: Any, limits: Any, count: Any) -> Any:
+    return apply(is_bad, block, *limits) & first(count, block.lanes)
 
 
 def strided(
     task: int, out: Any, operands: Any, steps: Any, axes: Any, total: int, chunk: int, limits: Any,
-    fault: Any, FORMULA: Any, IS_BAD: Any, GROUPS: Any, LANES: int,
+    fault: Any, aligns: int, aheads: Any, FORMULA: Any, IS_BAD: Any, GROUPS: Any, LANES: int,
+    STREAMS: bool,
 ) -> None:  # fmt: skip
     flat, stop = task * chunk, min(total, (task + 1) * chunk)
     columns = axes[0]
     while flat < stop:
         row, column, rows_left = seek((out,) + operands, axes, flat)
         while rows_left and flat < stop:
-            length = min(columns - column, stop - flat)
-            for done in range(0, length, LANES):
-                cursors, count = moved(row, steps, done), length - done
-                blocks = read(cursors, steps, GROUPS, LANES, count)
-                if IS_BAD is not None:
-                    bad = bad_lanes(IS_BAD, blocks, limits, GROUPS[0], count)
-                    if count_true(bad):
-                        report(fault, marked_bits(blocks[0], bad), 0)
-                        return
-                write(cursors[0], FORMULA, blocks, steps[0], GROUPS[0], count)
+            done, length = 0, min(columns - column, stop - flat)
+            end = length
+            if aligns:
+                # A short first stretch lets the other blocks start on cache lines.
+                end = min(length, items_to_line(row[0]))
+            while True:
+                for i in range(done, end, LANES):
+                    if aheads is not None:
+                        ask_for(row, steps, aheads, i, LANES)
+                    parts = read(row, steps, GROUPS, column, i, LANES, end - i)
+                    if IS_BAD is not None:
+                        bad = bad_lanes(IS_BAD, parts[0][0], limits, end - i)
+                        if count_true(bad):
+                            report(fault, marked_bits(parts[0][0], bad), 0)
+                            return
+                    write(row, steps, column, i, FORMULA, parts, end - i, STREAMS)
+                if end == length:
+                    break
+                done, end = end, length
             row = next_row(row, axes, column)
             flat, column, rows_left = flat + length, 0, rows_left - 1
 
 
-# Zeros are written a stretch at a time, which is still in the cache when its items follow.
-STRETCH = 2048
+# A stretch of the result is put together on the stack, so that memory is written once.
+# It is short, so that reading and writing overlap.
+STRETCH_BLOCKS = 16
+STRETCH_ROOM = (STRETCH_BLOCKS + 4) * 64  # the last block may overshoot
+
+
+@traced
+def put(target: Any, source: Any, lanes: int, count: Any, stride: Any, step: Any) -> None:
+    read_ahead(source, lanes, stride)
+    items = load(source, lanes, count, stride)
+    if isinstance(step, int):
+        for part, block in enumerate(dilated(items, step)):
+            store(target + part * lanes, block)  # lanes past `count` hold zeros
+    else:
+        store(target, items, count, step)
 
 
 def spread(
     task: int, out: Any, source: Any, outer: Any, rank: int, size: int, start: int, step: int,
-    count: int, stride: int, total: int, chunk: int, LANES: int,
+    count: int, stride: int, total: int, chunk: int, LANES: int, STREAMS: bool,
 ) -> None:  # fmt: skip
     flat, stop = task * chunk, min(total, (task + 1) * chunk)
+    stretch = stack(out, STRETCH_ROOM)
     while flat < stop:
         column, rest = flat % size, flat // size
-        length = min(size - column, stop - flat, STRETCH)
+        longest = STRETCH_BLOCKS * LANES + items_to_line(out + flat)
+        length = min(size - column, stop - flat, longest)
         for done in range(0, length, LANES):
-            store(out + (flat + done), zeros(out, LANES), length - done)
+            store(stretch + done, zeros(out, LANES))
         row, is_picked = source, True
         for number in range(rank):
             axis = outer + 5 * number
@@ -88,15 +146,9 @@ def spread(
         if is_picked:
             low = max(0, (column - start + step - 1) // step)
             high = min(count, (column + length - start + step - 1) // step)
-            target = out + (flat - column + start)
-            if step == 1:
-                for item in range(low, high, LANES):
-                    store(
-                        target + item,
-                        load(row + item * stride, LANES, high - item, stride),
-                        high - item,
-                    )
-            else:
-                for item in range(low, high):
-                    target[item * step] = row[item * stride]
+            for item in range(low, high, LANES):
+                target = stretch + (start - column + item * step)
+                put(target, row + item * stride, LANES, high - item, stride, step)
+        for done in range(0, length, LANES):
+            store(out + (flat + done), load(stretch + done, LANES), length - done, 1, STREAMS)
         flat += length

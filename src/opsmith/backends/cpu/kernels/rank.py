@@ -3,7 +3,7 @@
 from typing import Any
 
 from opsmith.backends.cpu.blocks import constant, traced
-from opsmith.backends.cpu.memory import first, load, stack, store
+from opsmith.backends.cpu.memory import first, load, prefetch, read_ahead, stack, store
 from opsmith.backends.cpu.tracing import helper
 from opsmith.backends.cpu.vectors import (
     apply,
@@ -19,7 +19,9 @@ from opsmith.backends.cpu.vectors import (
 )
 from opsmith.core.dtypes import INT64, limits
 from opsmith.families.combiners import add
-from opsmith.families.rank.cpu import LANES
+from opsmith.families.rank.cpu import LANES, MOST_INSERTED
+
+LIST_ROOM = MOST_INSERTED * LANES
 
 
 @traced
@@ -118,6 +120,7 @@ def select(
             for low in range(0, length, block):
                 top, high = nothing, min(length, low + block)
                 for i in range(low, high - LANES + 1, LANES):
+                    read_ahead(row + i * step, LANES, step)
                     top = larger(top, read_keys(row, step, i, i + LANES, KEY, key_constants))
                 if high % LANES:
                     tail = read_keys(row, step, high - high % LANES, high, KEY, key_constants)
@@ -164,6 +167,39 @@ def select(
                 indices[slot] = start + places[i + j]
 
 
+def insert(
+    task: int, values: Any, indices: Any, x: Any, x_strides: Any, out_strides: Any, x_step: int,
+    width: int, n: int, k: int, key_constants: Any, total: int, chunk: int, KEY: Any,
+) -> None:  # fmt: skip
+    """Give each row a lane, and insert its items one by one into the list of its best."""
+    best, places = stack(key_constants[0], LIST_ROOM), stack(iota(1), LIST_ROOM)
+    for piece in range(task * chunk, min(total, (task + 1) * chunk)):
+        plane, number = divmod(piece, (width + LANES - 1) // LANES)
+        count = min(LANES, width - number * LANES)
+        rows = x + (plane * x_strides[0] + number * LANES * x_step)
+        for i in range(n):
+            prefetch(rows + (i + 16) * x_strides[1])
+            key = read_keys(rows + i * x_strides[1], x_step, 0, count, KEY, key_constants)
+            if i < k or count_true(key > load(best + (k - 1) * LANES, LANES)):
+                moving, origin = key, zeros(places, LANES) + i
+                for j in range(0, min(i, k) * LANES, LANES):
+                    other, place = load(best + j, LANES), load(places + j, LANES)
+                    wins = key > other
+                    store(best + j, where(wins, moving, other))
+                    store(places + j, where(wins, origin, place))
+                    moving, origin = where(wins, other, moving), where(wins, place, origin)
+                if i < k:
+                    store(best + i * LANES, moving)
+                    store(places + i * LANES, origin)
+        for j in range(k):
+            slot = plane * out_strides[0] + j * out_strides[1] + number * LANES * out_strides[2]
+            for lane in range(count):
+                position = places[j * LANES + lane]
+                values[slot] = rows[lane * x_step + position * x_strides[1]]
+                indices[slot] = position
+                slot += out_strides[2]
+
+
 def count_above(
     task: int, out: Any, scores: Any, targets: Any, finite: Any, rows: int, n: int, k: int,
     key_constants: Any, chunk: int, KEY: Any,
@@ -176,6 +212,7 @@ def count_above(
             if lowest(finite[0]) <= own <= highest(finite[1]):
                 above, i = 0, 0
                 while i + LANES <= n and above < k:
+                    read_ahead(row + i * step, LANES, step)
                     above += count_true(
                         read_keys(row, step, i, i + LANES, KEY, key_constants) > own
                     )

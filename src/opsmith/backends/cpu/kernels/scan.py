@@ -4,7 +4,7 @@ from typing import Any
 
 from opsmith.backends.cpu.blocks import traced
 from opsmith.backends.cpu.kernels.runner import wait_for
-from opsmith.backends.cpu.memory import first, load, retyped, stack, store
+from opsmith.backends.cpu.memory import first, load, prefetch, read_ahead, retyped, stack, store
 from opsmith.backends.cpu.threads import atomic_store
 from opsmith.backends.cpu.vectors import apply, cast, last, running, shifted, spread, where
 
@@ -12,32 +12,34 @@ from opsmith.backends.cpu.vectors import apply, cast, last, running, shifted, sp
 @traced
 def advance(
     out: Any, out_step: Any, x: Any, x_step: Any, count: Any, carry: Any, neutral: Any,
-    combine: Any, exclusive: bool,
+    combine: Any, exclusive: bool, streams: bool,
 ) -> Any:  # fmt: skip
     """Scan one vector and give the next carry."""
+    read_ahead(x, carry.lanes, x_step)
     totals = running(combine, cast(load(x, carry.lanes, count, x_step), carry), neutral)
     own = shifted(totals, neutral) if exclusive else totals
-    store(out, apply(combine, carry, own), count, out_step)
+    store(out, apply(combine, carry, own), count, out_step, streams)
     return apply(combine, carry, last(totals))
 
 
 def rows(
     task: int, out: Any, out_row: int, out_step: int, x: Any, x_row: int, x_step: int, n: int,
     neutral: Any, start: Any, total: int, chunk: int, COMBINE: Any, EXCLUSIVE: bool, LANES: int,
+    STREAMS: bool,
 ) -> None:  # fmt: skip
     for row in range(task * chunk, min(total, (task + 1) * chunk)):
         carry = spread(start, LANES)
         for i in range(0, n, LANES):
             target, source = out + (row * out_row + i * out_step), x + (row * x_row + i * x_step)
             carry = advance(
-                target, out_step, source, x_step, n - i, carry, neutral, COMBINE, EXCLUSIVE
+                target, out_step, source, x_step, n - i, carry, neutral, COMBINE, EXCLUSIVE, STREAMS
             )
 
 
 def chained(
     task: int, out: Any, out_row: int, out_step: int, x: Any, x_row: int, x_step: int, n: int,
     neutral: Any, start: Any, links: Any, link: int, COMBINE: Any, EXCLUSIVE: bool, LANES: int,
-    WIDE: int,
+    WIDE: int, STREAMS: bool,
 ) -> None:  # fmt: skip
     """Total a link, pass the running total on, then scan the link. Tasks start in order."""
     row, number = divmod(task, (n + link - 1) // link)
@@ -46,6 +48,7 @@ def chained(
     x += row * x_row + number * link * x_step
     own = spread(neutral, WIDE)
     for i in range(0, length, WIDE):
+        read_ahead(x + i * x_step, WIDE, x_step)
         items = cast(load(x + i * x_step, WIDE, length - i, x_step), own)
         own = apply(COMBINE, own, where(first(length - i, WIDE), items, neutral))
     before, mine = start, links + 8 * task
@@ -60,29 +63,64 @@ def chained(
     for i in range(0, length, LANES):
         target, source = out + i * out_step, x + i * x_step
         carry = advance(
-            target, out_step, source, x_step, length - i, carry, neutral, COMBINE, EXCLUSIVE
+            target,
+            out_step,
+            source,
+            x_step,
+            length - i,
+            carry,
+            neutral,
+            COMBINE,
+            EXCLUSIVE,
+            STREAMS,
         )
 
 
 def columns(
     task: int, out: Any, out_strides: Any, x: Any, x_strides: Any, x_step: int, n: int, inner: int,
-    width: int, neutral: Any, start: Any, total: int, chunk: int, COMBINE: Any, EXCLUSIVE: bool,
-    WIDEST: int, LANES: int,
+    width: int, depth: int, ahead: int, neutral: Any, start: Any, links: Any, link: int,
+    link_words: int, total: int, chunk: int, COMBINE: Any, EXCLUSIVE: bool, WIDEST: int,
+    LANES: int, STREAMS: bool,
 ) -> None:  # fmt: skip
-    """Scan strips of columns, keeping a row of running totals."""
+    """Scan strips of columns, keeping a row of running totals. Tall ones are chained, like rows."""
     totals = stack(neutral, WIDEST)
-    for strip in range(task * chunk, min(total, (task + 1) * chunk)):
-        plane, number = divmod(strip, (inner + width - 1) // width)
-        length = min(width, inner - number * width)
-        target = out + (plane * out_strides[0] + number * width)
-        source = x + (plane * x_strides[0] + number * width * x_step)
+    for piece in range(task * chunk, min(total, (task + 1) * chunk)):
+        strip, part = (piece, 0) if links is None else divmod(piece, (n + link - 1) // link)
+        plane, number = (
+            (strip, 0) if inner <= width else divmod(strip, (inner + width - 1) // width)
+        )
+        length, height = min(width, inner - number * width), min(link, n - part * link)
+        target = out + (plane * out_strides[0] + part * link * out_strides[1] + number * width)
+        source = x + (plane * x_strides[0] + part * link * x_strides[1] + number * width * x_step)
         for i in range(0, length, LANES):
             store(totals + i, spread(start, LANES))
-        for _ in range(n):
+        if links is not None:
+            mine = links + link_words * piece
+            passed_on = retyped(mine + 8, neutral)
+            for i in range(0, length, LANES):
+                own = spread(neutral, LANES)
+                for row in range(height):
+                    at = source + (row * x_strides[1] + i * x_step)
+                    own = apply(COMBINE, own, cast(load(at, LANES, length - i, x_step), own))
+                store(passed_on + i, own)
+            if part:
+                wait_for(mine + -link_words, 1)
+            for i in range(0, length, LANES):
+                if part:
+                    store(totals + i, load(retyped(mine + (8 - link_words), neutral) + i, LANES))
+                so_far = apply(COMBINE, load(totals + i, LANES), load(passed_on + i, LANES))
+                store(passed_on + i, so_far)
+            atomic_store(mine, 1)
+        for top in range(0, height, depth):
             for i in range(0, length, LANES):
                 before = load(totals + i, LANES)
-                items = load(source + i * x_step, LANES, length - i, x_step)
-                after = apply(COMBINE, before, cast(items, before))
-                store(totals + i, after)
-                store(target + i, before if EXCLUSIVE else after, length - i)
-            target, source = target + out_strides[1], source + x_strides[1]
+                for row in range(top, min(height, top + depth)):
+                    at = source + (row * x_strides[1] + i * x_step)
+                    prefetch(at + ahead)
+                    after = apply(
+                        COMBINE, before, cast(load(at, LANES, length - i, x_step), before)
+                    )
+                    result = before if EXCLUSIVE else after
+                    store(target + (row * out_strides[1] + i), result, length - i, 1, STREAMS)
+                    before = after
+                store(totals + i, before)

@@ -3,13 +3,19 @@
 from typing import Any
 
 from opsmith.backends.cpu.blocks import constant, traced
-from opsmith.backends.cpu.kernels.coordinates import is_dropped, report_point, resolve_id
-from opsmith.backends.cpu.memory import load, load_at, prefetch, stack, store, store_at
-from opsmith.backends.cpu.vectors import apply, cast, spread
+from opsmith.backends.cpu.kernels.coordinates import is_dropped, report_point, resolve
+from opsmith.backends.cpu.memory import (
+    first,
+    load,
+    load_at,
+    prefetch,
+    read_ahead,
+    stack,
+    store,
+    store_at,
+)
+from opsmith.backends.cpu.vectors import apply, cast, count_true, iota, spread, store_marked
 from opsmith.core.dtypes import INT64
-
-# How many rows ahead a row is asked for.
-AHEAD = 12
 
 
 def scattered(rows: Any, column: Any, lanes: int) -> Any:
@@ -33,7 +39,7 @@ def read(rows: Any, row: Any, column: Any, inner: Any, lanes: int) -> Any:
 def write(out: Any, row: Any, column: Any, inner: Any, block: Any, merge: Any) -> None:
     pointer, row_stride, sizes, steps = out
     if merge:
-        block = apply(merge, cast(read(out, row, column, inner, block.lanes), block), block)
+        block = apply(merge, read(out, row, column, inner, block.lanes), block)
     if sizes:
         store_at(
             pointer + row * row_stride, scattered(out, column, block.lanes), block, inner - column
@@ -44,13 +50,13 @@ def write(out: Any, row: Any, column: Any, inner: Any, block: Any, merge: Any) -
 
 @traced
 def ask_for(rows: Any, row: Any, column: Any, lanes: int) -> None:
-    prefetch(rows[0] + (row * rows[1] + column), lanes + 1)
+    prefetch(rows[0] + (row * rows[1] + column * rows[3][0]), lanes + 1)
 
 
 def accumulate(
-    task: int, totals: Any, marks: Any, stride: int, updates: Any, index: Any, index_step: int,
-    axes: Any, fault: Any, count: int, places: int, inner: int, neutral: Any, chunk: int,
-    COMBINE: Any, WRAP: bool, LANES: int,
+    task: int, totals: Any, marks: Any, marks_stride: int, stride: int, updates: Any, index: Any,
+    index_step: int, axes: Any, fault: Any, count: int, places: int, inner: int, neutral: Any,
+    chunk: int, COMBINE: Any, WRAP: bool, LANES: int,
 ) -> None:  # fmt: skip
     """Combine one stretch of the updates, in order, into a table of its own."""
     totals += task * stride
@@ -59,17 +65,18 @@ def accumulate(
         store(totals + i, spread(neutral, 64))
     if marks is not None:
         for place in range(places):
-            marks[task * places + place] = 0
+            marks[task * marks_stride + place] = 0
     for j in range(task * chunk, min(count, (task + 1) * chunk)):
         point = index + j * index_step
-        place, is_bad = resolve_id(point, axes, WRAP)
+        read_ahead(point, 1, index_step)
+        place, is_bad = resolve(point, axes, WRAP)
         if is_bad:
             if is_dropped(point, WRAP):
                 continue
             report_point(fault, point, axes)
             return
         if marks is not None:
-            marks[task * places + place] = 1
+            marks[task * marks_stride + place] = 1
         for column in range(0, width, LANES):
             total = totals + (place * width + column)
             items = cast(read(updates, j, column, width, LANES), neutral)
@@ -77,15 +84,15 @@ def accumulate(
 
 
 def finish(
-    task: int, out: Any, totals: Any, marks: Any, stride: int, tables: int, places: int, inner: int,
-    neutral: Any, chunk: int, COMBINE: Any, MERGE: Any, LANES: int,
+    task: int, out: Any, totals: Any, marks: Any, marks_stride: int, stride: int, tables: int,
+    places: int, inner: int, neutral: Any, chunk: int, COMBINE: Any, MERGE: Any, LANES: int,
 ) -> None:  # fmt: skip
     """Combine the tables, in order, into the output."""
     for place in range(task * chunk, min(places, (task + 1) * chunk)):
         if marks is not None:
             hits = 0
             for table in range(tables):
-                hits += marks[table * places + place]
+                hits += marks[table * marks_stride + place]
             if not hits:
                 continue
         for column in range(0, inner, LANES):
@@ -98,19 +105,23 @@ def finish(
 
 def reduce(
     task: int, out: Any, updates: Any, keys: Any, order: Any, count: int, places: int, inner: int,
-    neutral: Any, chunk: int, COMBINE: Any, MERGE: Any, LANES: int,
+    neutral: Any, chunk: int, strips: int, width: int, ahead: Any, COMBINE: Any, MERGE: Any,
+    LANES: int,
 ) -> None:  # fmt: skip
-    """Combine each run of equal sorted keys that starts in this task's stretch."""
-    start, stop = task * chunk, min(count, (task + 1) * chunk)
+    """Combine a strip of columns of each run of equal sorted keys that starts in a stretch."""
+    stretch, strip = divmod(task, strips)
+    start, stop = stretch * chunk, min(count, (stretch + 1) * chunk)
     while 0 < start < stop and keys[start] == keys[start - 1]:
         start += 1
     while start < stop and keys[start] < places:
         place, end = keys[start], start
-        for column in range(0, inner, LANES):
+        for column in range(strip * width, min(inner, (strip + 1) * width), LANES):
             result, end = spread(neutral, LANES), start
-            ask_for(out, keys[min(start + AHEAD, count - 1)], column, LANES)
+            if ahead is not None:
+                ask_for(out, keys[min(start + ahead, count - 1)], column, LANES)
             while end < count and keys[end] == place:
-                ask_for(updates, order[min(end + AHEAD, count - 1)], column, LANES)
+                if ahead is not None:
+                    ask_for(updates, order[min(end + ahead, count - 1)], column, LANES)
                 items = read(updates, order[end], column, inner, LANES)
                 result = apply(COMBINE, result, cast(items, result))
                 end += 1
@@ -119,29 +130,33 @@ def reduce(
 
 
 BATCH = 1024
+BATCH_ROOM = BATCH + 32  # for a last whole vector, and for looking ahead
 
 
-def overwrite(
-    task: int, out: Any, updates: Any, keys: Any, count: int, places: int, inner: int, chunk: int,
-    LANES: int,
+def direct(
+    task: int, out: Any, source: Any, keys: Any, count: int, places: int, inner: int, owners: int,
+    shift: int, strips: int, width: int, ahead: Any, BY_PLACE: bool, MERGE: Any, LANES: int,
 ) -> None:  # fmt: skip
-    """Copy, in order, the updates whose places this task owns."""
-    own = stack(task, BATCH)
+    """Merge rows into the places that this task owns, in order. They are the updates, or else
+    the source's rows at the same places."""
+    owner, strip = divmod(task, strips)
+    low, high = (0, 1) if LANES == 1 else (strip * width, min(inner, (strip + 1) * width))
+    own, rows = stack(keys, BATCH_ROOM), stack(keys, BATCH_ROOM)
     for start in range(0, count, BATCH):
         found = 0
-        for j in range(start, min(count, start + BATCH)):
-            own[found] = j
-            found += (keys[j] >= task * chunk) & (keys[j] < (task + 1) * chunk)
+        for j in range(0, min(BATCH, count - start), 16):
+            block = load(keys + (start + j), 16, count - start - j)
+            # Hashing deals out neighbouring places, which are often all the busy ones.
+            is_mine = (((block >> shift) * 40503 & 0xFFFF) * owners >> 16) == owner
+            is_mine = is_mine & (block < places) & first(count - start - j, 16)
+            store_marked(own + found, block, is_mine)
+            store_marked(rows + found, cast(iota(16), keys) + j, is_mine)
+            found += count_true(is_mine)
         for i in range(found):
-            later = own[min(i + AHEAD, found - 1)]
-            for column in range(0, inner, LANES):
-                ask_for(updates, later, column, LANES)
-                ask_for(out, keys[later], column, LANES)
-                write(
-                    out,
-                    keys[own[i]],
-                    column,
-                    inner,
-                    read(updates, own[i], column, inner, LANES),
-                    None,
-                )
+            place, row = own[i], own[i] if BY_PLACE else start + rows[i]
+            for column in range(low, high, LANES):
+                if ahead is not None:
+                    ask_for(out, own[i + ahead], column, LANES)
+                    if LANES > 1:
+                        ask_for(source, start + rows[i + ahead], column, LANES)
+                write(out, place, column, high, read(source, row, column, high, LANES), MERGE)
