@@ -127,6 +127,18 @@ def reduce(operation, inputs):
     return list(map(block, (line.take(last, operation.axis) for line in lines), kinds))
 
 
+def load_with_rubbish(self, pointers, mask, other, *settings):
+    """A masked load without `other` is undefined. Zeros would hide a sum that uses it."""
+    if other is None:
+        dtype = pointers.get_element_ty()
+        rubbish = np.empty(pointers.data.shape, interpreter._get_np_dtype(dtype))
+        rubbish.view(np.uint8)[...] = 0x5B
+        other = TensorHandle(rubbish, dtype)
+    return masked_load(self, pointers, mask, other, *settings)
+
+
+masked_load = interpreter.InterpreterBuilder.create_masked_load
+interpreter.InterpreterBuilder.create_masked_load = load_with_rubbish
 warps = Warps()
 for name in vars(Warps):
     if hasattr(ptx, name) and not name.startswith("_"):

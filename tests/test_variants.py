@@ -2,13 +2,16 @@
 
 import re
 
+import numpy as np
 import planning
 import pytest
 import reference
+import torch
 import variants
-from kinds import assert_matches
+from kinds import assert_matches, named, needs_gpu
 from processes import ROOT, run_python
 
+import opsmith
 from opsmith.families.launch import Target
 
 CORES = {"interpreter": 2, "numpy": 40, "cuda": 132}
@@ -39,13 +42,39 @@ def test_variants_compile_for_sm_90(family):
 )
 def test_the_calls_reach_every_kernel(backend, target, cores):
     source = "".join(file.read_text() for file in (ROOT / "src/opsmith/families").rglob("*.py"))
-    named = set(re.findall(r'"(\w+)\.(\w+)"', source))
+    mentioned = set(re.findall(r'"(\w+)\.(\w+)"', source))
     folder = ROOT / "src/opsmith/backends" / backend / "kernels"
     kernels = {
         f"{module}.{function}"
-        for module, function in named
+        for module, function in mentioned
         if (folder / f"{module}.py").exists()
         and f"def {function}(" in (folder / f"{module}.py").read_text()
     }
     plans = [planning.plan_call(target, *call(cores))[0] for call in variants.CALLS.values()]
     assert {launch.kernel for plan in plans for launch in plan.launches} == kernels
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", [n for n in variants.CALLS if n.startswith(("scan", "scatter"))])
+def test_a_hundred_repeats_on_a_gpu_give_the_same_bits(name):
+    function, *arguments = variants.CALLS[name](CORES["cuda"])
+    cuda = named("cuda")
+
+    def inexact(value):
+        """With digits all the way down, so that another order of arithmetic would show."""
+        if not isinstance(value, np.ndarray):
+            return value
+        tensor = cuda.put(value)
+        if tensor.is_floating_point():
+            tensor *= 1 + (torch.rand_like(tensor) - 0.5) / 64
+        return tensor
+
+    first, *rest = map(inexact, arguments)
+    original = first.clone()
+
+    def bits():
+        result = getattr(opsmith, function)(first.copy_(original), *rest)
+        return result.contiguous().view(torch.uint8).clone()
+
+    expected = bits()
+    assert all(torch.equal(bits(), expected) for _ in range(100))

@@ -30,6 +30,7 @@ class View:
     shape: Shape
     strides: Shape
     offset: int = 0
+    hides_alignment: bool = False
 
     @staticmethod
     def of(name: str, spec: TensorSpec) -> View:
@@ -68,7 +69,12 @@ class View:
 
     @property
     def aligned(self) -> bool:
-        return self.buffer.aligned and self.offset * self.dtype.itemsize % ALIGNMENT == 0
+        on_boundary = self.offset * self.dtype.itemsize % ALIGNMENT == 0
+        return self.buffer.aligned and on_boundary and not self.hides_alignment
+
+    def unaligned(self) -> View:
+        """The same view, for a kernel that must not be compiled to use wide accesses on it."""
+        return replace(self, hides_alignment=True)
 
     def reinterpret(self, dtype: DType) -> View:
         """The same memory as another dtype of the same width."""

@@ -52,9 +52,8 @@ def adopt(declaration: Declaration[Any], given: Mapping[str, Any]) -> Call:
     device = specs[lead].device if lead else "cpu"
     is_numpy = lead is None or kind_of(tensors[lead]) is NUMPY
     model = given[lead] if lead and kind_of(given[lead]) is None else None
-    if arguments.get("device") is not None:
-        arguments["device"] = device = devices.canonical(str(arguments["device"]))
-        is_numpy, model = False, None
+    if chosen := devices.canonical(arguments.get("device")):
+        device, is_numpy, model = chosen, False, None
     elif "device" in arguments and not is_numpy:
         arguments["device"] = device  # the tensors that chose it are about to become numbers
     kind = NUMPY if is_numpy else torch_kind()

@@ -1,7 +1,9 @@
 """Binds a plan to its binaries and to a kind of array, giving a function of the operands."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from opsmith.backends.cpu import launcher as cpu
 from opsmith.core.dtypes import UINT8
@@ -10,6 +12,7 @@ from opsmith.core.spec import TensorSpec
 from opsmith.families.launch import TASK_BYTES, fault_error
 from opsmith.runtime import devices
 from opsmith.runtime.arguments import Call, kind_for
+from opsmith.runtime.arrays import NUMPY
 from opsmith.runtime.plan import Plan
 
 Run = Callable[..., Any]
@@ -63,33 +66,39 @@ def bind(plan: Plan, call: Call, operands: list[str], copy: Run) -> Run:
         moved = sum(spec.nbytes for spec in (*plan.inputs.values(), *plan.outputs))
         scope["launch"] = cpu.program(plan.launches, is_long=moved > TASK_BYTES)
 
+    if plan.mutated:
+        scope["copy"] = copy
+        body += in_place_checks(plan, call, parameters, scope)
     body += [f"{name} = new_{name}()" for name in fresh]
     body += [
         f"if fault := {launch}({', '.join(addresses)}): raise error(fault)",
+        *([f"mark_changed({plan.mutated})"] if plan.mutated else []),
         f"return {results}",
     ]
     run = define("run", parameters, body, scope)
-    return in_place(run, plan, call.arguments, copy) if plan.mutated else run
+    return run
 
 
-def in_place(run: Run, plan: Plan, arguments: Mapping[str, Any], copy: Run) -> Run:
-    """Guard a `run` that changes its first operand, which the others may overlap."""
-    kind = kind_for(arguments[str(plan.mutated)])
-    kinds = [kind_for(arguments[name]) for name in plan.inputs]
-    (low, high), *ranges = (spec.byte_range for spec in plan.inputs.values())
-
-    def guarded(target: Any, *sources: Any) -> Any:
-        if not kind.is_writable(target):
-            message = f"{plan.mutated} is read-only; to change in place it must be writable"
-            raise named(plan.function, ValueError(message))
-        start = kind.address(target)
-        for position, source in enumerate(sources):
-            distance = kinds[position + 1].address(source) - start
-            first, last = ranges[position]
-            if max(low, distance + first) < min(high, distance + last):
-                return copy(target, *sources, position=position + 1)
-        run(target, *sources)
-        kind.mark_changed(target)
-        return target
-
-    return guarded
+def in_place_checks(plan: Plan, call: Call, parameters: str, scope: dict[str, Any]) -> list[str]:
+    """The lines that come before changing the first operand, which the others may overlap."""
+    target, *sources = plan.inputs
+    kinds = {name: kind_for(call.arguments[name]) for name in plan.inputs}
+    message = f"{target} is read-only; to change in place it must be writable"
+    scope["read_only"] = lambda: named(plan.function, ValueError(message))
+    scope["is_writable"], scope["mark_changed"] = (
+        kinds[target].is_writable,
+        kinds[target].mark_changed,
+    )
+    scope["may_share_memory"] = np.may_share_memory
+    lines = [f"if not is_writable({target}): raise read_only()"]
+    low, high = plan.inputs[target].byte_range
+    for position, name in enumerate(sources, 1):
+        first, last = plan.inputs[name].byte_range
+        if kinds[name] is kinds[target] is NUMPY:
+            overlaps = f"may_share_memory({target}, {name})"
+        else:
+            distance = f"{name}{kinds[name].pointer} - {target}{kinds[target].pointer}"
+            overlaps = f"{low - last} < {distance} < {high - first}"
+        if low < high and first < last:
+            lines.append(f"if {overlaps}: return copy({parameters}, position={position})")
+    return lines

@@ -1,6 +1,7 @@
 """The target that each device is planned for."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from opsmith.backends.cpu import launcher, layout
@@ -16,17 +17,29 @@ def torch_module() -> Any:
     return torch
 
 
-def canonical(device: str) -> str:
-    """A device's name as the caller gave it, with the current index filled in."""
-    kind, _, index = device.partition(":")
+def canonical(device: Any) -> str | None:
+    """A device as the caller named it, with the current index filled in."""
+    if device is None:
+        return None
+    name = checked_name(device)
+    return name if isinstance(name, str) else f"cuda:{name()}"
+
+
+@functools.lru_cache(maxsize=64, typed=True)
+def checked_name(device: Any) -> str | Callable[[], int]:
+    """The device's full name or, if it is whichever GPU is current, a function for its index."""
+    name = str(device)
+    kind, _, index = name.partition(":")
     if kind == "cpu":
         return kind
     if kind != "cuda" or not (index.isdecimal() or not index):
-        raise ValueError(f"device is {device!r}; it must be 'cpu', 'cuda' or 'cuda:N'")
-    cuda = torch_module().cuda
-    if int(index or 0) >= cuda.device_count():
-        raise ValueError(f"device is {device!r}, but there are {cuda.device_count()} CUDA devices")
-    return f"cuda:{index or cuda.current_device()}"
+        raise ValueError(f"device is {name!r}; it must be 'cpu', 'cuda' or 'cuda:N'")
+    count = torch_module().cuda.device_count()
+    if int(index or 0) >= count:
+        raise ValueError(f"device is {name!r}, but there are {count} CUDA devices")
+    from opsmith.runtime.arrays.torch_internals import cuda_state
+
+    return f"cuda:{int(index)}" if index else cuda_state()[0]
 
 
 def target_of(device: str) -> Target:

@@ -47,6 +47,7 @@ class Function:
         scope = {
             "fingerprints": FINGERPRINTS,
             "attribute_key": attribute_key,
+            "canonical": devices.canonical,
             "plans": self.plans,
             "miss": self.miss,
         }
@@ -59,7 +60,7 @@ class Function:
         # An argument that cannot be fingerprinted is not an error: `miss` converts or explains it.
         body = [
             f"try: run = plans[{key},]",
-            "except (KeyError, TypeError, RuntimeError): run = None",
+            "except (KeyError, TypeError, ValueError, RuntimeError): run = None",
             f"if run: return run({', '.join(declaration.operands)})",
             f"return miss({', '.join(f'{name}={name}' for name in names)})",
         ]
@@ -71,7 +72,7 @@ class Function:
             return f"fingerprints[type({name})]({name})"
         if self.declaration.attributes[name] in (attributes.integer, attributes.flag):
             return f"{name}, type({name})"
-        return f"attribute_key({name})"
+        return f"{'canonical' if name == 'device' else 'attribute_key'}({name})"
 
     def miss(self, **given: Any) -> Any:
         declaration = self.declaration

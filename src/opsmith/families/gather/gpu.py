@@ -23,8 +23,7 @@ if TYPE_CHECKING:
 
 # A row up to this size fits in a GPU program's shared memory, with room for other programs.
 STAGED_BYTES = 1 << 15
-GROUPS = (512, 512)
-STAGED = (8, 2048)
+GROUPS = (1024, 256)
 
 
 def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) -> Launch:
@@ -42,7 +41,7 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
         return launch(
             "gather.staged",
             shape[0],
-            warps=STAGED[0] if size > 2048 else 4,
+            warps=8 if size > 2048 else 4,
             out=out,
             source=source,
             source_row=multiple(source_strides[0], vector),
@@ -50,7 +49,7 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
             length=multiple(length, vector),
             columns=multiple(columns, vector),
             LENGTH=size,
-            COLUMNS=min(size, STAGED[1]),
+            COLUMNS=min(size, 2048),
             **at.arguments(problem.strides),
         )
 
@@ -59,7 +58,8 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
     return launch(
         "gather.direct",
         cdiv(out.size // width, groups),
-        out=out,
+        # Single items go to neighbouring lanes, not four to a thread, so that reads coalesce too.
+        out=out if width > 1 else out.unaligned(),
         source=source,
         source_strides=wrapping(shape, source_strides, width),
         index_strides=wrapping(shape, index_strides, 1),

@@ -11,16 +11,14 @@ from opsmith.families.launch import (
     Fixed,
     Launches,
     Target,
-    cdiv,
     launch,
     multiple,
-    power_of_two,
     unit,
     vector_items,
 )
 from opsmith.families.map import Map, grouped
 from opsmith.families.rank import cpu, gpu
-from opsmith.families.rank.keys import as_signed, ordering
+from opsmith.families.rank.keys import as_signed, ascending, ordering
 from opsmith.families.sort import sort
 
 
@@ -83,8 +81,7 @@ class TopK:
         outer, n, inner = self.x.shape
         rows = as_signed(self.x).permute((0, 2, 1))
         keys = View.new(rows.shape, rows.dtype)
-        # The sort ascends through unsigned digits, so all but the sign bit are flipped.
-        order = ordering(self.x.dtype, self.largest, flip=int(limits(rows.dtype)[1]))
+        order = ascending(self.x.dtype, self.largest)
         yield from Map(order["KEY"], keys, (rows, *order["key_constants"])).tile(target)
         _, positions = yield from sort(
             keys.reshape((outer * inner, n)), 8 * rows.dtype.itemsize, target
@@ -127,9 +124,7 @@ class InTopK:
             **order,
         }
         if target.is_gpu:
-            width = min(max(8, power_of_two(n)), 2048)
-            each = max(1, 1024 // width)
-            yield launch("rank.count_above", cdiv(rows, each), ROWS=each, N=width, **arguments)
+            yield from gpu.count_above(self, arguments, target)
         else:
             tasks, chunk = target.share(rows, n * self.scores.dtype.itemsize + 64)
             yield launch("rank.count_above", tasks, chunk=chunk, **arguments)

@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from opsmith.core.view import View
+from opsmith.core.dtypes import INT64, counter_for
+from opsmith.core.lang import Block
+from opsmith.core.view import Constant, View
 from opsmith.families.launch import (
     Fixed,
     Launches,
     Multiple,
     Target,
     cdiv,
+    eviction,
     launch,
     power_of_two,
     vector_items,
 )
-from opsmith.families.rank.keys import as_signed
+from opsmith.families.map import Map, fill
+from opsmith.families.rank.keys import as_signed, ascending
 
 if TYPE_CHECKING:
-    from opsmith.families.rank import TopK
+    from opsmith.families.rank import InTopK, TopK
 
 MOST_HELD = 1 << 14  # keys in the registers of one program
 MOST_PAIRED = 128  # up to this many winners are ordered by comparing all pairs
-MAXIMA_TILE = 2048
-MOST_WARPS = 16
-BINS_PER_THREAD = 2
-REGISTERS = None
-KEYS_PER_THREAD = 16
-PIECES = 4
-SHORT_WARPS = 4
+TILE = 2048  # items that a program reads at a time
+MOST_PARTS = 1024
 
 
 def tile(problem: TopK, target: Target) -> Launches:
@@ -37,8 +36,14 @@ def tile(problem: TopK, target: Target) -> Launches:
         yield from short_rows(problem, target)
     elif 4 * power_of_two(k) <= MOST_HELD:
         yield from descend(problem, target)
-    else:
+    elif 2 * k > n:
         yield from problem.by_sorting(target)
+    elif problem.sorted:
+        candidates = problem.candidates(k)
+        yield from radix_select(candidates, target)
+        yield from problem.among(candidates, target, by_sorting=True)
+    else:
+        yield from radix_select(problem, target)
 
 
 def short_rows(problem: TopK, target: Target) -> Launches:
@@ -47,8 +52,8 @@ def short_rows(problem: TopK, target: Target) -> Launches:
     vector = vector_items(problem.x)
     # Many rows give each thread several vectors; few are spread out to cut the latency.
     is_many = arguments["rows"] * length >= target.cores << 14
-    piece = min(length, max(length // PIECES, 2 * vector) if is_many else length, 32 * vector)
-    warps = SHORT_WARPS if is_many else 1
+    piece = min(length, max(length // 4, 2 * vector) if is_many else length, 32 * vector)
+    warps = 4 if is_many else 1
     each = warps * max(1, 32 * vector // piece)
     yield launch(
         "rank.short_rows",
@@ -84,13 +89,14 @@ def descend(problem: TopK, target: Target) -> Launches:
         groups = cdiv(n, group)
         stride = Multiple(cdiv(groups, 4) * 4, 4)  # padded with the worst key
         maxima = View.new([rows, stride.value], arguments["key_constants"][0].dtype)
-        each = min(max(1, MAXIMA_TILE // group), max(16, power_of_two(groups)))
+        each = min(max(1, TILE // group), max(16, power_of_two(groups)))
         yield launch(
             "rank.group_maxima",
             rows * cdiv(groups, each),
             maxima=(maxima, stride),
             GROUPS=each,
             GROUP=group,
+            EVICT=eviction(source["x"][0]),
             **source,
         )
         n = stride.value
@@ -101,14 +107,17 @@ def descend(problem: TopK, target: Target) -> Launches:
             "KEY": None,
         }
         levels.insert(0, (maxima, stride, groups))
-    warps = min(MOST_WARPS, max(1, winners * group // (32 * KEYS_PER_THREAD)))
+    warps = min(16, max(1, winners * group // 512))
     if winners > MOST_PAIRED:
         warps = min(warps, winners // 32)
     yield launch(
         "rank.descend",
         rows,
         warps=warps,
-        registers=REGISTERS,
+        # With more rows than multiprocessors, two programs must fit on each.
+        registers=64
+        if warps == 16 and rows > target.cores and problem.x.dtype.itemsize < 8
+        else None,
         values=as_signed(problem.values),
         indices=problem.indices,
         k=problem.k,
@@ -116,7 +125,52 @@ def descend(problem: TopK, target: Target) -> Launches:
         K=winners,
         GROUP=group,
         THREADS=32 * warps,
-        BITS=min(11, (BINS_PER_THREAD * 32 * warps - 1).bit_length()),
+        BITS=(64 * warps - 1).bit_length(),
         SORT=("pairs" if winners <= MOST_PAIRED else "digits") if problem.sorted else None,
         **arguments,
     )
+
+
+def split(rows: int, n: int, block: int, target: Target) -> tuple[int, Multiple]:
+    """Cut rows into enough parts to fill the GPU: how many, and their length in whole blocks."""
+    length = cdiv(cdiv(n, min(MOST_PARTS, cdiv(8 * target.cores, rows))), block) * block
+    return cdiv(n, length), Multiple(length, 16)
+
+
+def radix_select(problem: TopK, target: Target) -> Launches:
+    arguments = problem.arguments() | ascending(problem.x.dtype, problem.largest)
+    rows, n = arguments.pop("rows"), problem.x.shape[1]
+    bits = 11 if problem.x.dtype.itemsize > 2 else 8
+    digits = cdiv(8 * problem.x.dtype.itemsize, bits)
+    parts, length = split(rows, n, 4 * TILE, target)
+    counts = View.new([rows, digits << bits], counter_for(n))
+    arguments |= {"counts": counts, "k": problem.k, "parts": parts, "length": length}
+    arguments |= {"digits": digits, "BITS": bits}
+    yield from fill(counts, Constant(0, counts.dtype)).tile(target)
+    for digit in range(digits):
+        yield launch("radix_select.count_digit", rows * parts, digit=digit, BLOCK=TILE, **arguments)
+    arguments["tallies"] = View.new([rows, 2, parts], counts.dtype)
+    grid = rows * parts
+    yield launch("radix_select.tally", grid, BLOCK=TILE, **arguments)
+    results = {"values": as_signed(problem.values), "indices": problem.indices}
+    yield launch("radix_select.collect", grid, PARTS=MOST_PARTS, BLOCK=TILE, **results, **arguments)
+
+
+def is_less(count: Block, k: Block) -> Block:
+    return count < k
+
+
+def count_above(problem: InTopK, arguments: dict[str, Any], target: Target) -> Launches:
+    rows, n = problem.scores.shape
+    width = min(max(8, power_of_two(n)), TILE)
+    each = max(1, 1024 // width)
+    parts, length = split(rows, max(n, 1), 8 * TILE, target)
+    arguments |= {"parts": parts, "length": length, "ROWS": each, "N": width}
+    if parts == 1 or n <= 16 * TILE:
+        arguments |= {"parts": Fixed(1), "length": arguments["n"]}
+        yield launch("rank.count_above", cdiv(rows, each), counts=None, **arguments)
+        return
+    counts = View.new([rows], INT64)
+    yield from fill(counts, Constant(0, INT64)).tile(target)
+    yield launch("rank.count_above", rows * parts, counts=counts, **arguments)
+    yield from Map(is_less, problem.out, (counts, Constant(problem.k, INT64))).tile(target)

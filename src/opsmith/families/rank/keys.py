@@ -33,5 +33,10 @@ def ordering(dtype: DType, largest: bool, flip: int = 0) -> dict[str, Any]:
     }
 
 
+def ascending(dtype: DType, largest: bool) -> dict[str, Any]:
+    """The same for keys whose low bits, read as unsigned, are lowest for the best item."""
+    return ordering(dtype, largest, flip=int(limits(signed(dtype.itemsize))[1]))
+
+
 def as_signed(view: View) -> View:
     return view.reinterpret(signed(view.dtype.itemsize))

@@ -4,52 +4,58 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from opsmith.core.dtypes import UINT8, counter_for
+from opsmith.core.dtypes import FLOATS, UINT8, counter_for, limits
+from opsmith.core.lang import Block, where
 from opsmith.core.view import Constant, View
+from opsmith.families.combiners import MAXIMUM
 from opsmith.families.launch import (
     Fixed,
     Launches,
     Target,
     cdiv,
     divisor,
-    eviction,
     launch,
     multiple,
     power_of_two,
     vector_items,
 )
-from opsmith.families.map import fill
+from opsmith.families.map import Map, fill
+from opsmith.families.rank.keys import as_signed, ordering
 from opsmith.families.sort import sort
 
 if TYPE_CHECKING:
     from opsmith.families.scatter import Scatter
 
-# Searching reads every point once per program. Up to this much it beats the launches of a sort.
-MOST_SEARCHED = 1 << 25
+# Searching reads every point once per program. Within these limits it beats the launches of a sort.
+MOST_SEARCHED, MOST_SEARCHERS, MOST_POINTS = 1 << 24, 1 << 13, 1 << 13
+SEARCH_COLUMNS = 256
 MOST_SLOTS = 1024  # in a table of accumulators in shared memory
 THREADS = 128
-LANES_PER_CORE = 1024
-COPY_VECTORS = 4
-LONGEST = 256
-HINT = 1
-UNTOUCHED = 16
-WALKED = 1 << 19
 BATCH = 8  # rows that a thread has in flight
 
 
 def tile(scatter: Scatter, target: Target) -> Launches:
     count, places, inner = scatter.at.count, scatter.at.places, scatter.inner
-    searchers = min(count, places)
+    searchers = min(count, places) * cdiv(inner, SEARCH_COLUMNS)
+    # One program takes all of a place's rows, so the rows that might share one are limited too.
+    longest = count * min(inner, SEARCH_COLUMNS) if scatter.combiner else 0
     if (
-        count * inner <= 1 << 18
-        and count <= 8192
-        and searchers * count * max(inner, 4) <= MOST_SEARCHED
+        count <= MOST_POINTS
+        and searchers <= MOST_SEARCHERS
+        and searchers * count <= MOST_SEARCHED
+        and longest <= 1 << 18
     ):
         yield from by_search(scatter, target)
     elif scatter.combiner is None:
         yield from by_overwriting(scatter, target)
     elif places * inner <= MOST_SLOTS and inner <= 16:
         yield from by_tables(scatter, target)
+    elif (
+        not scatter.combiner.rounds
+        and (inner <= 4 or count * inner <= target.cores << 13)
+        and places * inner <= 3 * count + (1 << 17)
+    ):
+        yield from by_extremes(scatter, target)
     else:
         yield from by_runs(scatter, target)
 
@@ -78,21 +84,26 @@ def columns_of(scatter: Scatter, most: int) -> dict[str, Any]:
 
 def by_search(scatter: Scatter, target: Target) -> Launches:
     count, places = scatter.at.count, scatter.at.places
-    by_point = places > count and (scatter.is_in_place or places * count > 1 << 18)
+    by_point = places > count and (
+        scatter.is_in_place
+        or places * max(count, scatter.inner) > 1 << 20
+        or places > MOST_SEARCHERS
+    )
     if by_point:
         yield from scatter.prefill(target)
-    columns = columns_of(scatter, 64)
+    columns = columns_of(scatter, SEARCH_COLUMNS)
     points = yield from scatter.at.listed(target)
     yield launch(
         "scatter.search",
         (count if by_point else places) * cdiv(scatter.inner, columns["COLUMNS"]),
         updates=scatter.rows(scatter.updates),
-        count=count,
+        count=multiple(count, 4),
         neutral=scatter.combiner and scatter.neutral(target),
         empty=None if by_point else empty_result(scatter, target),
         COMBINE=scatter.combiner and scatter.combiner.formula,
         BY_POINT=by_point,
-        ROWS=min(512, 2048 // columns["COLUMNS"]),
+        POINTS=1024 if count > 256 else 256,
+        ROWS=min(256, 2048 // columns["COLUMNS"]),
         **writing(scatter),
         **columns,
         **points,
@@ -110,7 +121,7 @@ def by_overwriting(scatter: Scatter, target: Target) -> Launches:
     else:
         keys = yield from scatter.at.locate(target)
         keys, order = yield from sort(keys.reshape([1, count]), scatter.at.key_bits, target)
-    tile_items = COPY_VECTORS * THREADS * vector_items(scatter.out)
+    tile_items = 2 * THREADS * vector_items(scatter.out)
     columns = columns_of(scatter, tile_items)
     rows = min(1024, tile_items // columns["COLUMNS"])
     yield launch(
@@ -121,7 +132,6 @@ def by_overwriting(scatter: Scatter, target: Target) -> Launches:
         keys=keys,
         order=order,
         owners=owners,
-        EVICT=eviction(scatter.updates) if HINT else "",
         ROWS=rows,
         **columns,
         **sizes,
@@ -171,6 +181,45 @@ def by_tables(scatter: Scatter, target: Target) -> Launches:
     )
 
 
+def extreme_key(bits: Block, highest: Block, infinity: Block, flip: Block) -> Block:
+    """A float's key that `from_key` can undo. NaN has the highest, whichever way `flip` points."""
+    return where((bits & highest) > infinity, highest, where(bits < 0, bits ^ highest, bits) ^ flip)
+
+
+def from_key(key: Block, magnitude: Block, flip: Block, nothing: Block, empty: Block) -> Block:
+    bits = key ^ flip
+    return where(key == nothing, empty, where(bits < 0, bits ^ magnitude, bits))
+
+
+def by_extremes(scatter: Scatter, target: Target) -> Launches:
+    """A maximum is the same in any order, so atomics on integer keys find it."""
+    dtype = scatter.out.dtype
+    order = ordering(dtype, largest=scatter.combiner is MAXIMUM)
+    highest, _, flip = order["key_constants"]
+    nothing = Constant.of(limits(flip.dtype)[0], flip.dtype)
+    table = View.new(scatter.out.shape, flip.dtype)
+    yield from fill(table, nothing).tile(target)
+    points = yield from scatter.at.listed(target)
+    updates, *layout = scatter.rows(scatter.updates)
+    yield launch(
+        "scatter.raise_keys",
+        cdiv(scatter.updates.size, 512),
+        table=table,
+        updates=(as_signed(updates), *layout),
+        items=scatter.updates.size,
+        inner=divisor(scatter.inner),
+        key_constants=order["key_constants"],
+        KEY=extreme_key if dtype in FLOATS else order["KEY"],
+        BLOCK=512,
+        **points,
+    )
+    magnitude = highest if dtype in FLOATS else Constant(0, flip.dtype)
+    empty = Constant(scatter.empty(scatter.out).pattern, flip.dtype)
+    yield from Map(from_key, as_signed(scatter.out), (table, magnitude, flip, nothing, empty)).tile(
+        target
+    )
+
+
 def by_runs(scatter: Scatter, target: Target) -> Launches:
     assert scatter.combiner is not None
     count, places, inner = scatter.at.count, scatter.at.places, scatter.inner
@@ -211,13 +260,12 @@ def by_runs(scatter: Scatter, target: Target) -> Launches:
             columns = columns_of(scatter, 32 * vector)
             per_program = max(1, THREADS * vector // columns["COLUMNS"])
             # Enough chunks to fill the GPU a few times over; more would only add partial results.
-            length = count * inner // (vector * target.cores * LANES_PER_CORE)
-            length = min(LONGEST, max(2 * BATCH, power_of_two(length)))
+            length = count * inner // (vector * target.cores * 1024)
+            length = min(1024, max(2 * BATCH, power_of_two(length)))
             sizes = {
                 "length": length,
                 "CHUNKS": per_program,
                 "BATCH": BATCH,
-                "EVICT": eviction(scatter.updates) if HINT else "",
             }
         else:
             columns, per_program = columns_of(scatter, 8), 1
@@ -237,10 +285,10 @@ def by_runs(scatter: Scatter, target: Target) -> Launches:
         rows = (partials[1], columns["inner"], (), (Fixed(1),))
         following = {"updates": rows, "keys": partials[0], "order": None, "marks": None}
         level = {**following, "count": 2 * chunks - 1} if chunks > 1 else None
-        is_wide = is_wide and partials[1].size > WALKED
+        is_wide = is_wide and partials[1].size > target.cores << 12  # fewer are scanned faster
 
     if marks:
-        tile_items = UNTOUCHED * THREADS * vector_items(scatter.out)
+        tile_items = 16 * THREADS * vector_items(scatter.out)
         columns = columns_of(scatter, tile_items)
         rows_each = min(2048, tile_items // columns["COLUMNS"])
         yield launch(

@@ -10,6 +10,8 @@ from opsmith.families.map import fill
 # Wider digits save passes, but their runs are too short to write whole cache lines.
 DIGIT_BITS = 8
 WARPS = 8
+# Up to this many parts, counting the whole row in each program beats two more launches.
+MOST_RECOUNTED = 32
 
 
 class Passes:
@@ -19,16 +21,18 @@ class Passes:
         items = 16 if is_large else 4
         self.keys, self.parts = keys, cdiv(n, 32 * WARPS * items)
         self.width, self.grid = cdiv(bits, cdiv(bits, DIGIT_BITS)), rows * self.parts
-        self.needs_totals = self.parts > 1
+        self.needs_totals = self.parts > (1 if is_large else MOST_RECOUNTED)
         # Ids often come sorted, as a graph's edges or a ragged batch's do.
-        self.disorder = View.new([1], INT32) if rows == 1 and is_large else None
+        self.disorder = (
+            View.new([1], INT32) if rows == 1 and is_large and self.needs_totals else None
+        )
         self.preparation: tuple[Launch, ...] = ()
         if self.disorder:
             self.preparation = tuple(fill(self.disorder, Constant(0, INT32)).tile(target))
         self.arguments: dict[str, Any] = {
             "warps": WARPS,
             "disorder": self.disorder,
-            "BITS": 6 if self.width <= 6 else DIGIT_BITS,
+            "BITS": max(6, self.width),
             "THREADS": 32 * WARPS,
             "ITEMS": items,
         }

@@ -18,8 +18,8 @@ FINGERPRINTS: dict[type, Callable[[Any], Hashable]] = {
 
 
 class Kind(ABC):
-    # Appended to an array's name, this makes the expression that a launcher accepts.
-    address_suffix = ".data_ptr()"
+    # Appended to an array's name, these make its address, and what a launcher takes for it.
+    pointer = address_suffix = ".data_ptr()"
 
     def readable(self, array: Any, name: str) -> Any:
         """`array` in a form that kernels can read: itself, a view or, failing that, a copy."""

@@ -14,6 +14,7 @@ from opsmith.runtime.arrays.kind import FINGERPRINTS, OwnKind
 
 
 class NumPyKind(OwnKind):
+    pointer = ".ctypes.data"
     address_suffix = ""  # the native runner reads an ndarray's pointer itself
 
     def readable(self, array: Any, name: str) -> Any:

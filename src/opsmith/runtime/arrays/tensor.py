@@ -6,16 +6,23 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from opsmith.core import dtypes
 from opsmith.core.spec import ALIGNMENT, TensorSpec
 from opsmith.runtime.arrays.host_memory import with_huge_pages
 from opsmith.runtime.arrays.kind import FINGERPRINTS, OwnKind
-from opsmith.runtime.arrays.torch_internals import empty_strided, has_tangent
+from opsmith.runtime.arrays.torch_internals import (
+    DUAL_LEVEL,
+    dual_state,
+    empty_strided,
+    increment_version,
+)
 
 
 def needs_gradient(tensor: torch.Tensor) -> bool:
-    return (tensor.requires_grad and torch.is_grad_enabled()) or has_tangent(tensor)
+    is_dual = dual_state[DUAL_LEVEL] >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+    return is_dual or (tensor.requires_grad and torch.is_grad_enabled())
 
 
 def fingerprint(tensor: torch.Tensor) -> Hashable:
@@ -24,8 +31,9 @@ def fingerprint(tensor: torch.Tensor) -> Hashable:
         tensor.stride(),
         tensor.dtype,
         tensor.device,
-        (tensor.data_ptr() or 1) % ALIGNMENT,  # no storage counts as unaligned
-        tensor.is_neg() or needs_gradient(tensor),
+        address % ALIGNMENT if (address := tensor.data_ptr()) else None,
+        tensor.is_neg(),
+        (tensor.requires_grad or dual_state[DUAL_LEVEL] >= 0) and needs_gradient(tensor),
     )
 
 
@@ -54,10 +62,10 @@ class TorchKind(OwnKind):
         return TensorSpec(array.shape, array.dtype, str(array.device), array.stride(), aligned)
 
     def is_writable(self, array: Any) -> bool:
-        return torch.is_inference_mode_enabled() or not array.is_inference()
+        return not array.is_inference() or torch.is_inference_mode_enabled()
 
     def mark_changed(self, array: Any) -> None:
-        torch.autograd.graph.increment_version(array)
+        increment_version((array,))
 
     def allocator(self, spec: TensorSpec) -> Callable[[], Any]:
         empty = empty_strided(torch.device(spec.device).type)

@@ -8,6 +8,10 @@ from torch.autograd import forward_ad
 
 C: Any = torch._C
 
+increment_version = C._increment_version
+# dual_state[DUAL_LEVEL] is negative unless forward-mode differentiation is under way.
+dual_state, DUAL_LEVEL = vars(forward_ad), "_current_level"
+
 
 def empty_strided(device_type: str) -> Callable[..., torch.Tensor]:
     """`torch.empty_strided(shape, strides, dtype)` on the current device, past the dispatcher."""
@@ -21,7 +25,3 @@ def cuda_state() -> tuple[Callable[[], int], Callable[[int], int]]:
     """Functions for the current device's index, and for a device's current stream."""
     torch.cuda.init()
     return C._cuda_getDevice, C._cuda_getCurrentRawStream
-
-
-def has_tangent(tensor: torch.Tensor) -> bool:
-    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None

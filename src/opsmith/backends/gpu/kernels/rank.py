@@ -7,6 +7,8 @@ from opsmith.backends.gpu import ptx
 from opsmith.backends.gpu.kernels.sort import exchange, rank_digits, warp_order
 from opsmith.backends.gpu.language import Block, Const, program
 
+CACHED = tl.constexpr("")  # the ordinary eviction policy
+
 
 @triton.jit
 def row_of(x: Block, row: Block, inner: Block) -> Block:
@@ -19,9 +21,11 @@ def worst(like: Block) -> Block:
 
 
 @triton.jit
-def read_keys(pointers: Block, mask: Block, constants: Block, KEY: Const) -> Block:
+def read_keys(
+    pointers: Block, mask: Block, constants: Block, KEY: Const, EVICT: Const = CACHED
+) -> Block:
     """The items' keys; the worst possible where the mask is false. No KEY: they are keys."""
-    keys = tl.load(pointers, mask).to(constants[0].dtype)
+    keys = tl.load(pointers, mask, eviction_policy=EVICT).to(constants[0].dtype)
     if KEY is not None:
         keys = KEY(keys, *constants)
     return tl.where(mask, keys, worst(keys))
@@ -73,14 +77,14 @@ def short_rows(
 @triton.jit
 def group_maxima(
     maxima: Block, x: Block, inner: Block, n: Block, key_constants: Block, KEY: Const,
-    GROUPS: Const, GROUP: Const,
+    GROUPS: Const, GROUP: Const, EVICT: Const,
 ) -> None:  # fmt: skip
     """The best key of each GROUP neighbouring items. `maxima` is a pointer and a row length."""
     across = (n + GROUPS * GROUP - 1) // (GROUPS * GROUP)
     row = program(n) // across
     group = program(n) % across * GROUPS + tl.arange(0, GROUPS)
     i = group[:, None] * GROUP + tl.arange(0, GROUP)[None, :]
-    keys = read_keys(row_of(x, row, inner) + i * x[2], i < n, key_constants, KEY)
+    keys = read_keys(row_of(x, row, inner) + i * x[2], i < n, key_constants, KEY, EVICT)
     tl.store(maxima[0] + row * maxima[1] + group, tl.max(keys, 1), group < maxima[1])
 
 
@@ -252,17 +256,23 @@ def descend(
 
 @triton.jit
 def count_above(
-    out: Block, scores: Block, targets: Block, finite: Block, rows: Block, n: Block, k: Block,
-    key_constants: Block, KEY: Const, ROWS: Const, N: Const,
+    out: Block, counts: Block, scores: Block, targets: Block, finite: Block, rows: Block, n: Block,
+    k: Block, parts: Block, length: Block, key_constants: Block, KEY: Const, ROWS: Const, N: Const,
 ) -> None:  # fmt: skip
-    row = (program(rows) * ROWS + tl.arange(0, ROWS))[:, None]
+    """A row in several parts adds up its count in `counts`; a whole one writes its answer."""
+    row = (program(rows) // parts * ROWS + tl.arange(0, ROWS))[:, None]
+    first = program(rows) % parts * length
     line = scores[0] + row * scores[1]
     target = tl.load(targets[0] + row * targets[1], row < rows).to(tl.int64)
     live = (row < rows) & (target >= 0) & (target < n)
     own = read_keys(line + target * scores[2], live, key_constants, KEY)
     live &= (finite[0] <= own) & (own <= finite[1])
     above = tl.zeros((ROWS, N), n.dtype)
-    for start in range(0, n, N):
+    for start in range(first, tl.minimum(first + length, n), N):
         i = start + tl.arange(0, N)[None, :]
         above += read_keys(line + i * scores[2], live & (i < n), key_constants, KEY) > own
-    tl.store(out + row, live & (tl.sum(above, 1, keep_dims=True) < k), row < rows)
+    total = tl.where(live, tl.sum(above, 1, keep_dims=True), k)
+    if counts is None:
+        tl.store(out + row, total < k, row < rows)
+    else:
+        tl.atomic_add(counts + row, total.to(tl.int64), row < rows, sem="relaxed")

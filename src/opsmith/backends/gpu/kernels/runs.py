@@ -66,18 +66,12 @@ def batch_at(
 @triton.jit
 def fetch(
     updates: Block, base: Block, batch: Block, rows: Block, columns: Block, wanted: Block,
-    places: Block, EVICT: Const,
+    places: Block,
 ) -> Block:  # fmt: skip
     """A batch's updates, followed by the rows of `base` for the runs that end in it."""
     items: Block = ()
     for j in tl.static_range(len(rows)):
-        items += (
-            tl.load(
-                pointers_to(updates, rows[j], columns),
-                wanted & (batch[j] < places),
-                eviction_policy=EVICT,
-            ),
-        )
+        items += (tl.load(pointers_to(updates, rows[j], columns), wanted & (batch[j] < places)),)
     if base is not None:
         for j in tl.static_range(len(rows)):
             ends = (batch[j] != batch[j + 1]) & (batch[j] < places)
@@ -89,7 +83,7 @@ def fetch(
 def walk(
     out: Block, base: Block, updates: Block, keys: Block, order: Block, partials: Block,
     marks: Block, count: Block, places: Block, inner: Block, length: Block, neutral: Block,
-    COMBINE: Const, MERGE: Const, CHUNKS: Const, COLUMNS: Const, BATCH: Const, EVICT: Const,
+    COMBINE: Const, MERGE: Const, CHUNKS: Const, COLUMNS: Const, BATCH: Const,
 ) -> None:  # fmt: skip
     """For wide rows: threads keep to their columns and walk a chunk, a batch of rows at a time."""
     block, columns = tile_of(program(count), inner, COLUMNS)
@@ -100,7 +94,7 @@ def walk(
     total = tl.full((CHUNKS, COLUMNS), neutral, neutral.dtype)
     head = total
     batch, rows = batch_at(keys, order, start, first, count, places, BATCH)
-    items = fetch(updates, base, batch, rows, columns, wanted, places, EVICT)
+    items = fetch(updates, base, batch, rows, columns, wanted, places)
     for done in range(BATCH, length + 1, BATCH):
         following, rows = batch_at(keys, order, start + done, batch[BATCH], count, places, BATCH)
         for j in tl.static_range(BATCH):
@@ -112,10 +106,10 @@ def walk(
             head = tl.where(ends & ~is_whole, total, head)
             if marks is not None:
                 tl.store(marks + batch[j], 1, ends)
-            total = tl.where(ends, neutral, total)
+            total = tl.where(batch[j] != batch[j + 1], neutral, total)  # also after unused entries
         # Loads end the loop, or the assembler would put each next to its use, one in flight.
         batch = following
-        items = fetch(updates, base, batch, rows, columns, wanted & (done < length), places, EVICT)
+        items = fetch(updates, base, batch, rows, columns, wanted & (done < length), places)
     if partials is not None:
         crosses_start, crosses_end = hand_on(
             partials[0], chunk, start < count, places, before, first, last, batch[0]

@@ -20,51 +20,79 @@ from opsmith.backends.gpu.language import (
 @triton.jit
 def search(
     out: Block, base: Block, updates: Block, index: Block, index_step: Block, axes: Block,
-    fault: Block, count: Block, inner: Block, neutral: Block, empty: Block,
-    COMBINE: Const, MERGE: Const, WRAP: Const, BY_POINT: Const, ROWS: Const, COLUMNS: Const,
+    fault: Block, count: Block, inner: Block, neutral: Block, empty: Block, COMBINE: Const,
+    MERGE: Const, WRAP: Const, BY_POINT: Const, POINTS: Const, ROWS: Const, COLUMNS: Const,
 ) -> None:  # fmt: skip
     """One launch: a program owns a place and looks through all the points for it.
 
-    BY_POINT, it takes the place of one point, and owns it if no later point has it too.
+    BY_POINT, it takes the place of one point, and owns it unless an earlier point has it too.
     """
     number, columns = tile_of(program(count), inner, COLUMNS)
-    place = number
+    place, wanted = number, columns < inner
     if BY_POINT:
         place = resolve(index + number * index_step, number < count, axes, WRAP)[0]
-    if COMBINE is not None:
-        totals = tl.full((ROWS, COLUMNS), neutral, neutral.dtype)
-    latest = tl.full((ROWS, 1), -1, count.dtype)
-    for start in range(0, count, ROWS):
-        j = start + tl.arange(0, ROWS)[:, None]
-        points = index + j * index_step
-        found, inside, is_bad = resolve(points, j < count, axes, WRAP)
+    # The first and the last point at this place; a bad point shows as a first one of -1.
+    firsts, lasts = tl.full((POINTS,), count, count.dtype), tl.full((POINTS,), -1, count.dtype)
+    for start in range(0, count, POINTS):
+        j = start + tl.arange(0, POINTS)
+        found, inside, is_bad = resolve(index + j * index_step, j < count, axes, WRAP)
         is_mine = inside & (found == place)
-        latest = tl.where(is_bad, count, tl.where(is_mine, tl.maximum(latest, j), latest))
-        if COMBINE is not None:
-            mask = is_mine & (columns < inner)
-            totals = tl.where(
-                mask, COMBINE(totals, read(updates, j, columns, mask, neutral)), totals
-            )
-    last = tl.max(latest)
-    if last == count:
+        firsts = tl.minimum(firsts, tl.where(is_bad, -1, tl.where(is_mine, j, count)))
+        lasts = tl.where(is_mine, j, lasts)
+    first, last = tl.min(firsts), tl.max(lasts)
+
+    if first < 0:
         # Every program sees the bad point, so none writes anything.
         if tl.program_id(0) == 0:
-            for again in range(0, count, ROWS):
-                each = again + tl.arange(0, ROWS)
+            for again in range(0, count, POINTS):
+                each = again + tl.arange(0, POINTS)
                 bad = resolve(index + each * index_step, each < count, axes, WRAP)[2]
                 check(index + each * index_step, bad, axes, fault, WRAP)
-    elif last == number if BY_POINT else last >= 0:
+    elif first == number if BY_POINT else first < count:
         if COMBINE is None:
-            row = tl.load(pointers_to(updates, last, columns), columns < inner)
-            tl.store(pointers_to(out, place, columns), row, columns < inner)
+            row = tl.load(pointers_to(updates, last, columns), wanted)
+            tl.store(pointers_to(out, place, columns), row, wanted)
         else:
-            total = tl.reduce(totals, 0, unwrapped(COMBINE), keep_dims=True)
-            write(out, base, place, columns, columns < inner, total, MERGE)
+            total = COMBINE(read(updates, first, columns, wanted, neutral), neutral)
+            if last > first:
+                total = COMBINE(total, combine_later(
+                    updates, index, index_step, axes, place, first, last, columns, wanted, neutral,
+                    COMBINE, WRAP, POINTS, ROWS,
+                ))  # fmt: skip
+            write(out, base, place, columns, wanted, total, MERGE)
     elif empty is not None:
-        kept = (
-            empty if base is None else tl.load(pointers_to(base, place, columns), columns < inner)
-        )
-        store(pointers_to(out, place, columns), kept, columns < inner)
+        kept = empty if base is None else tl.load(pointers_to(base, place, columns), wanted)
+        store(pointers_to(out, place, columns), kept, wanted)
+
+
+@triton.jit
+def combine_later(
+    updates: Block, index: Block, index_step: Block, axes: Block, place: Block, first: Block,
+    last: Block, columns: Block, wanted: Block, neutral: Block, COMBINE: Const, WRAP: Const,
+    POINTS: Const, ROWS: Const,
+) -> Block:  # fmt: skip
+    """Combine the updates at a place that come after its first, listing them a tile at a time."""
+    listed = ptx.allocate(4 * (POINTS + ROWS))
+    totals = tl.full((ROWS, columns.shape[1]), neutral, neutral.dtype)
+    for start in range(first // POINTS * POINTS, last + 1, POINTS):
+        j = start + tl.arange(0, POINTS)
+        found, inside, _ = resolve(index + j * index_step, j <= last, axes, WRAP)
+        is_mine = inside & (found == place) & (j > first)
+        tally = tl.cumsum(is_mine.to(tl.int32), 0)
+        tl.debug_barrier()
+        ptx.store(listed + 4 * (tally - 1), j.to(tl.int32), is_mine)
+        tl.debug_barrier()
+        length = tl.max(tally)
+        for done in range(0, length, ROWS):
+            slots = done + tl.arange(0, ROWS)[:, None]
+            rows, mask = (
+                ptx.load(listed + 4 * slots, tl.int32).to(first.dtype),
+                wanted & (slots < length),
+            )
+            totals = COMBINE(
+                totals, tl.where(mask, read(updates, rows, columns, mask, neutral), neutral)
+            )
+    return tl.reduce(totals, 0, unwrapped(COMBINE), keep_dims=True)
 
 
 @triton.jit
@@ -169,9 +197,27 @@ def finish(
 
 
 @triton.jit
+def raise_keys(
+    table: Block, updates: Block, index: Block, index_step: Block, axes: Block, fault: Block,
+    items: Block, inner: Block, key_constants: Block, KEY: Const, WRAP: Const, BLOCK: Const,
+) -> None:  # fmt: skip
+    """Keep the highest key of each slot."""
+    item = program(items) * BLOCK + tl.arange(0, BLOCK)
+    j = divide(item, inner)
+    column, points = item - j * inner[0], index + j * index_step
+    place, inside, is_bad = resolve(points, item < items, axes, WRAP)
+    bits = tl.load(pointers_to(updates, j, column), item < items).to(key_constants[0].dtype)
+    keys, slots = KEY(bits, *key_constants), table + (place * inner[0] + column)
+    # Most keys already lose. Looking first spares a busy slot a long queue of atomics.
+    wins = inside & (keys > tl.load(slots, inside, cache_modifier=".cg"))
+    tl.atomic_max(slots, keys, wins, sem="relaxed")
+    check(points, is_bad, axes, fault, WRAP)
+
+
+@triton.jit
 def overwrite(
     out: Block, updates: Block, keys: Block, order: Block, owners: Block, count: Block,
-    places: Block, inner: Block, ROWS: Const, COLUMNS: Const, EVICT: Const,
+    places: Block, inner: Block, ROWS: Const, COLUMNS: Const,
 ) -> None:  # fmt: skip
     """Copy each place's last update: its owner, or else the end of its run of sorted keys."""
     block, columns = tile_of(program(count), inner, COLUMNS)
@@ -184,7 +230,5 @@ def overwrite(
         )
     else:
         wins = tl.load(owners + key, key < places, -1) == j
-        row = tl.load(
-            pointers_to(updates, j, columns), (j < count) & (columns < inner), eviction_policy=EVICT
-        )
+        row = tl.load(pointers_to(updates, j, columns), (j < count) & (columns < inner))
     tl.store(pointers_to(out, key, columns), row, wins & (columns < inner))

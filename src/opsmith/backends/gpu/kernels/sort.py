@@ -8,28 +8,49 @@ from opsmith.backends.gpu.language import Block, Const, program
 
 
 @triton.jit
+def histogram(
+    keys: Block, start: Block, stop: Block, shift: Block, mask: Block, BITS: Const, BLOCK: Const
+) -> Block:
+    """How many of the keys from `start` to `stop` have each digit."""
+    digits = tl.arange(0, 1 << BITS)
+    table = ptx.allocate(4 << BITS)
+    ptx.store(table + 4 * digits, digits * 0, True)
+    tl.debug_barrier()
+    for done in range(start, stop, BLOCK):
+        i = done + tl.arange(0, BLOCK)
+        digit = (tl.load(keys + i, i < stop) >> shift & mask).to(tl.int32)
+        ptx.increment(table + 4 * digit, i < stop)
+    tl.debug_barrier()
+    return ptx.load(table + 4 * digits, tl.int32)
+
+
+@triton.jit
+def note_disorder(keys: Block, start: Block, n: Block, disorder: Block, BLOCK: Const) -> Block:
+    i = start + tl.arange(0, BLOCK)
+    falls = tl.load(keys + i, i + 1 < n, 0) > tl.load(keys + i + 1, i + 1 < n, 0)
+    found = tl.max(falls.to(tl.int32)) > 0
+    tl.store(disorder, 1, found)
+    return found
+
+
+@triton.jit
 def count(
     keys: Block, counts: Block, n: Block, parts: Block, shift: Block, bins: Block, mask: Block,
     disorder: Block, BITS: Const, THREADS: Const, ITEMS: Const,
 ) -> None:  # fmt: skip
     """The first pass sets the word `disorder` unless the keys are in order already."""
-    if disorder is not None:
-        if (shift > 0) & (tl.load(disorder) == 0):
-            return
+    TILE: Const = THREADS * ITEMS
     row, part = program(n) // parts, program(n) % parts
-    i = part * (THREADS * ITEMS) + tl.arange(0, THREADS * ITEMS)
-    own = tl.load(keys + row * n + i, i < n)
+    keys, start = keys + row * n, part * TILE
     if disorder is not None:
         if shift == 0:
-            falls = (i + 1 < n) & (own > tl.load(keys + row * n + i + 1, i + 1 < n))
-            tl.store(disorder, 1, tl.max(falls.to(tl.int32)) > 0)
+            # A first look at a few keys nearly always settles it.
+            if not note_disorder(keys, start, n, disorder, THREADS):
+                note_disorder(keys, start, n, disorder, TILE)
+        elif tl.load(disorder) == 0:
+            return
+    found = histogram(keys, start, tl.minimum(start + TILE, n), shift, mask, BITS, TILE)
     digits = tl.arange(0, 1 << BITS)
-    table = ptx.allocate(4 << BITS)
-    ptx.store(table + 4 * digits, digits * 0, True)
-    tl.debug_barrier()
-    ptx.increment(table + 4 * (own >> shift & mask).to(tl.int32), i < n)
-    tl.debug_barrier()
-    found = ptx.load(table + 4 * digits, tl.int32)
     tl.store(counts + (row * bins + digits) * parts + part, found, digits < bins)
 
 
@@ -102,7 +123,7 @@ def place(
 ) -> None:  # fmt: skip
     """Order a part's keys by their digit, and write them in runs of equal digits.
 
-    `totals` has each digit's running count over the parts; a row with one part needs none.
+    `totals` has each digit's running count over the parts; in a short row, each program counts.
     Keys that were in order are only copied, from `original`, which the last pass is given.
     """
     KEY: Const = tl.int64 if keys.dtype.element_ty == tl.int64 else tl.int32
@@ -124,14 +145,18 @@ def place(
         line = totals + (row * bins + digits) * parts
         earlier = tl.load(line + part - 1, (digits < bins) & (part > 0), 0)
         overall = tl.load(line + parts - 1, digits < bins, 0)
+    else:
+        cut = part * (THREADS * ITEMS)
+        earlier = histogram(keys + row * n, cut * 0, cut, shift, mask, BITS, 32 * THREADS)
+        overall = earlier + histogram(keys + row * n, cut, n, shift, mask, BITS, 32 * THREADS)
 
     WIDEST: Const = max(KEY.primitive_bitwidth, n.dtype.primitive_bitwidth) // 8
     room = ptx.allocate(max(THREADS // 8 << BITS, WIDEST * THREADS * ITEMS))
     slots, start = rank_digits(room, own, shift, mask, BITS, THREADS)
-    if totals is not None:
-        shifts = ptx.allocate(8 << BITS)
-        goal = tl.cumsum(overall, 0) - overall + earlier
-        ptx.store(shifts + 8 * digits, (goal - start).to(n.dtype), True)
+    SIZE: Const = n.dtype.primitive_bitwidth // 8
+    shifts = ptx.allocate(SIZE << BITS)
+    goal = tl.cumsum(overall, 0) - overall + earlier
+    ptx.store(shifts + SIZE * digits, (goal - start).to(n.dtype), True)
     own = exchange(room, own, slots, local)
     origins: Block = ()
     for j in tl.static_range(ITEMS):
@@ -140,7 +165,6 @@ def place(
     origins = exchange(room, origins, slots, local)
     for j in tl.static_range(ITEMS):
         slot = row * n + local + 32 * j
-        if totals is not None:
-            slot += ptx.load(shifts + 8 * (own[j] >> shift & mask).to(tl.int32), n.dtype)
+        slot += ptx.load(shifts + SIZE * (own[j] >> shift & mask).to(tl.int32), n.dtype)
         tl.store(out_keys + slot, own[j], 32 * j < n - first)
         tl.store(out_positions + slot, origins[j], 32 * j < n - first)
