@@ -8,6 +8,10 @@ from torch.autograd import forward_ad
 
 C: Any = torch._C
 
+increment_version = C._increment_version
+# dual_state[DUAL_LEVEL] is negative unless forward-mode differentiation is under way.
+dual_state, DUAL_LEVEL = vars(forward_ad), "_current_level"
+
 
 def empty_strided(device_type: str) -> Callable[..., torch.Tensor]:
     """`torch.empty_strided(shape, strides, dtype)` on the current device, past the dispatcher."""
@@ -25,7 +29,3 @@ def cuda_state() -> tuple[Callable[[], int], Callable[[int], int]]:
 
 def has_tensors(storage: torch.UntypedStorage) -> bool:
     return bool(C._storage_Use_Count(storage._cdata) > 1)
-
-
-def has_tangent(tensor: torch.Tensor) -> bool:
-    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
