@@ -56,6 +56,12 @@ def widen(raw: Any, dtype: DType) -> Any:
         return (raw.to(UINT32) << 16).view(FLOAT32)
     if dtype != FLOAT16:
         return raw
+    if converts_float16() and raw.lanes == 1:
+        # LLVM would insert the item into a used register, and wait for that register's last use.
+        signature, item = ir.FunctionType(I32, [I32]), raw.lane(0).to(UINT32)
+        word = builder.get().asm(signature, "", "=r,0", [item.value], side_effect=False)
+        pair = Block(builder.get().bitcast(word, llvm_type(UINT16, 2)), UINT16, 2)
+        return widen(pair, dtype).shuffle([0])
     if converts_float16():
         half = builder.get().bitcast(raw.value, ir.VectorType(ir.HalfType(), raw.lanes))
         return Block(builder.get().fpext(half, llvm_type(FLOAT32, raw.lanes)), FLOAT32, raw.lanes)
@@ -101,28 +107,6 @@ def store_raw(pointer: Pointer, raw: Block, mask: Any = None) -> None:
     else:
         name = f"llvm.masked.store.{raw.suffix}.p0"
         declared(name, ir.VoidType(), raw.value, address, I32(1), mask.value)
-
-
-def addresses(pointer: Pointer, offsets: Any) -> Any:
-    base = Block(builder.get().ptrtoint(pointer.value, I64), INT64)
-    each = offsets.to(INT64) * pointer.dtype.itemsize + base
-    item = llvm_type(stored_as(pointer.dtype))
-    return builder.get().inttoptr(each.value, ir.VectorType(item.as_pointer(), offsets.lanes))
-
-
-def gather_raw(pointer: Pointer, offsets: Any, mask: Any) -> Block:
-    zeros = constant(0, stored_as(pointer.dtype), offsets.lanes)
-    mask = constant(1, BOOL, offsets.lanes) if mask is None else mask
-    name = f"llvm.masked.gather.{zeros.suffix}.v{offsets.lanes}p0"
-    sources = addresses(pointer, offsets)
-    value = declared(name, zeros.value.type, sources, I32(1), mask.value, zeros.value)
-    return Block(value, *zeros.form)
-
-
-def scatter_raw(pointer: Pointer, offsets: Any, raw: Block, mask: Any) -> None:
-    mask = constant(1, BOOL, raw.lanes) if mask is None else mask
-    name = f"llvm.masked.scatter.{raw.suffix}.v{raw.lanes}p0"
-    declared(name, ir.VoidType(), raw.value, addresses(pointer, offsets), I32(1), mask.value)
 
 
 @traced
@@ -232,14 +216,6 @@ def load_groups(pointer: Pointer, lanes: int, count: Any, step: int, group: Any,
     return widen(whole_or_part(count if step else None, lanes, access), pointer.dtype)
 
 
-@traced
-def load_at(pointer: Pointer, offsets: Any, count: Any = None) -> Any:
-    def access(count: Any) -> Block:
-        return gather_raw(pointer, offsets, None if count is None else first(count, offsets.lanes))
-
-    return widen(whole_or_part(count, offsets.lanes, access), pointer.dtype)
-
-
 def barrier() -> None:
     """No instruction, but it keeps LLVM from merging the like accesses of two branches."""
     builder.get().asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
@@ -286,16 +262,6 @@ def items_to_line(pointer: Pointer) -> Any:
     """How many items lie before the next cache line starts."""
     address: Any = Block(builder.get().ptrtoint(pointer.value, I64), INT64)
     return (-address & LINE - 1) // pointer.dtype.itemsize
-
-
-@traced
-def store_at(pointer: Pointer, offsets: Any, block: Any, count: Any = None) -> None:
-    raw = narrow(block, pointer.dtype)
-
-    def access(count: Any) -> None:
-        scatter_raw(pointer, offsets, raw, None if count is None else first(count, raw.lanes))
-
-    whole_or_part(count, raw.lanes, access)
 
 
 @traced

@@ -59,7 +59,7 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
         s * (n - 1) for s, n in zip(in_bytes(problem.strides), problem.at.bounds, strict=True)
     ]
     span = sum(map(abs, reaches)) + row_bytes
-    lanes = 16 if shape[-1] >= 8 else 1
+    lanes = 16 if shape[-1] >= 8 else 1  # so few points are not worth a batch
     # No prefetcher follows the points around a table. If each row of points has a small table of
     # its own and reads most of it, the next table is fetched in order meanwhile.
     moves_on = (
@@ -68,7 +68,7 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
         and not source[-1]
         and problem.source.buffer.span > CACHED_BYTES
     )
-    sweeps = moves_on and span <= min(CACHED_BYTES, 2 * LINE_BYTES * shape[-1])
+    sweeps = moves_on and lanes > 1 and span <= min(CACHED_BYTES, 2 * LINE_BYTES * shape[-1])
     return launch(
         "gather.rows",
         tasks,
@@ -83,7 +83,7 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
         next_bytes=cdiv(span * lanes, shape[-1]) if sweeps else 0,
         PIECE=piece,
         WHOLE=piece == row_bytes,
-        PREFETCH=span > CACHED_BYTES,
+        PREFETCH=span > CACHED_BYTES and lanes > 1,
         STREAMS=streams(problem.out) and row_bytes % LINE_BYTES == 0,
         LANES=lanes,
         **problem.at.arguments(in_bytes(problem.strides)),

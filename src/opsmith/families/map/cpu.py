@@ -10,6 +10,7 @@ import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from opsmith.core.lang import identity
 from opsmith.core.spec import Shape
 from opsmith.core.view import View, merge_axes
 from opsmith.families.launch import Fixed, Launch, Launches, Table, Target, cdiv, launch
@@ -72,6 +73,12 @@ def tile(
         yield from in_blocks(out, shape, strides, len(shape) - 1, shared, target)
     else:
         yield walk(out, shape, strides, shared, target)
+
+
+def number_offsets(out: View, strides: Shape, target: Target) -> Launches:
+    """Fill `out` with the offsets that its items would have under other strides."""
+    shared = {"operands": (0,), "FORMULA": identity, "IS_BAD": None, "limits": None, "fault": None}
+    yield walk(out, out.shape, [out.strides, strides], shared, target)
 
 
 def is_short(shape: Shape, strides: list[Shape]) -> bool:

@@ -95,7 +95,7 @@ def rows(scan: Scan, out: View, x: View, shared: dict[str, Any], target: Target)
     if scan.multiplies_floats:
         # Eight float32 factors cannot overflow the float64 they are multiplied in.
         lanes = 1 if x.dtype == FLOAT64 else min(lanes, 8)
-    if n < (4 if isinstance(step, Fixed) else 32):
+    if n < (6 if abs(x.strides[1]) == 1 else 32):
         lanes = 1
     shared |= {
         "out_row": out.strides[0],

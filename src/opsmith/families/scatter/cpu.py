@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import math
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from opsmith.core.dtypes import FLOATS, UINT8
+from opsmith.core.dtypes import FLOATS, INT64, UINT8
+from opsmith.core.lang import identity
 from opsmith.core.view import View
-from opsmith.families.launch import Launch, Launches, Target, cdiv, launch, power_of_two
-from opsmith.families.map.cpu import CACHED_BYTES, LINE_BYTES
+from opsmith.families.launch import Fixed, Launch, Launches, Target, cdiv, launch, power_of_two
+from opsmith.families.map import Map, fill
+from opsmith.families.map.cpu import CACHED_BYTES, LINE_BYTES, number_offsets
 from opsmith.families.sort import sort
 
 if TYPE_CHECKING:
     from opsmith.families.scatter import Scatter
 
+Rows: TypeAlias = tuple[Any, Any, Any]
+
 MOST_TABLES = 16
 # Tasks share a row if each gets this much of it.
 STRIP_BYTES = 1 << 12
 # Rows are asked for up to this many ahead, but no further than these bytes.
-MOST_AHEAD, AHEAD_BYTES = int(__import__("os").environ.get("MA", 16)), 1 << 12
+MOST_AHEAD, AHEAD_BYTES = 16, 1 << 12
 
 
 def tile(scatter: Scatter, target: Target) -> Launches:
@@ -53,6 +59,23 @@ def sizes(scatter: Scatter) -> dict[str, Any]:
     return {"places": scatter.at.places, "inner": scatter.inner, "LANES": lanes}
 
 
+def rows(scatter: Scatter, view: View, target: Target) -> Generator[Launch, None, Rows]:
+    """A view as kernels take it: pointer, row stride, and the stride or offsets of the columns."""
+    pointer, row_stride, sizes, steps = scatter.rows(view)
+    if not sizes:
+        return pointer, row_stride, steps[0]
+    shape = (scatter.inner // math.prod(sizes), *sizes[::-1])
+    strides = tuple(step.value if isinstance(step, Fixed) else step for step in steps[::-1])
+    offsets = View.new(shape, INT64)
+    yield from number_offsets(offsets, strides, target)
+    return pointer, row_stride, offsets
+
+
+def both_rows(scatter: Scatter, target: Target) -> Generator[Launch, None, tuple[Rows, Rows]]:
+    out = yield from rows(scatter, scatter.out, target)
+    return out, (yield from rows(scatter, scatter.updates, target))
+
+
 def in_strips(scatter: Scatter, target: Target) -> dict[str, Any]:
     """How tasks divide long rows, and how far ahead they ask for rows."""
     row_bytes = scatter.inner * scatter.out.dtype.itemsize
@@ -74,26 +97,28 @@ def through_tables(scatter: Scatter, target: Target) -> Launches:
     count, places, inner = scatter.at.count, scatter.at.places, scatter.inner
     neutral = scatter.neutral(target)
     tables = max(1, min(MOST_TABLES, count // (8 * places), count * inner >> 15))
-    stride = cdiv(places * inner, 64) * 64
+    # A spare stretch keeps one thread's prefetcher out of the next table.
+    stride, marks_stride = (cdiv(n, 64) * 64 + 256 * (tables > 1) for n in (places * inner, places))
     # Without marks, a place that was never hit would be taken for one that holds the neutral.
     marked = scatter.base is not None or not scatter.combiner.rounds
     shared = sizes(scatter) | {
         "neutral": neutral,
         "COMBINE": scatter.combiner.formula,
         "totals": View.new([tables, stride], neutral.dtype),
-        "marks": View.new([tables, cdiv(places, LINE_BYTES) * LINE_BYTES], UINT8)
-        if marked
-        else None,
-        "marks_stride": cdiv(places, LINE_BYTES) * LINE_BYTES,
+        "marks": View.new([tables, marks_stride], UINT8) if marked else None,
+        "marks_stride": marks_stride,
         "stride": stride,
     }
     points = yield from scatter.at.listed(target)
-    reading = {"updates": scatter.rows(scatter.updates), "count": count, **points}
-    yield launch("scatter.accumulate", tables, chunk=cdiv(count, tables), **shared, **reading)
+    out, updates = yield from both_rows(scatter, target)
+    reading = {"updates": updates, "count": count, **points}
+    chooses = not scatter.combiner.rounds and inner <= 2 and neutral.dtype in FLOATS
+    chunk = cdiv(count, tables)
+    yield launch("scatter.accumulate", tables, chunk=chunk, CHOOSES=chooses, **shared, **reading)
     if marked:
         yield from scatter.prefill(target)
     tasks, chunk = target.share(places, tables * inner * 16)
-    writing = {"out": scatter.rows(scatter.out), "MERGE": scatter.merge}
+    writing = {"out": out, "MERGE": scatter.merge}
     yield launch("scatter.finish", tasks, tables=tables, chunk=chunk, **shared, **writing)
 
 
@@ -101,7 +126,6 @@ def directly(scatter: Scatter, target: Target) -> Launches:
     """Each task reads all the keys, and applies in order the updates of the places it owns."""
     count, combiner = scatter.at.count, scatter.combiner
     keys = yield from scatter.at.locate(target)
-    yield from scatter.prefill(target)
     row_bytes = scatter.inner * scatter.out.dtype.itemsize
     strips = in_strips(scatter, target)
     wanted = min(target.share(count, 2 * row_bytes + 32)[0], target.cores)
@@ -124,18 +148,28 @@ def directly(scatter: Scatter, target: Target) -> Launches:
             **sizes(scatter),
         )
 
-    out, updates = scatter.rows(scatter.out), scatter.rows(scatter.updates)
+    out, updates = yield from both_rows(scatter, target)
     merge = scatter.merge or (combiner and combiner.formula)
-    if needs_wider(scatter, target):
+    if not needs_wider(scatter, target):
+        yield from scatter.prefill(target)
+        if combiner and not combiner.rounds and not scatter.base and scatter.out.dtype in FLOATS:
+            yield step(out, updates)  # an empty place's finite value must not beat an infinity
+        yield step(out, updates, merge)
+        return
+    neutral = scatter.neutral(target)
+    wide = View.new(scatter.out.shape, neutral.dtype)
+    totals = yield from rows(scatter, wide, target)
+    if scatter.at.places <= 8 * count:
+        start = Map(identity, wide, (scatter.base,)) if scatter.base else fill(wide, neutral)
+        yield from start.tile(target)
+        yield step(totals, updates, merge)
+        yield from Map(identity, scatter.out, (wide,)).tile(target)
+    else:
         # Only the places that are hit are ever touched.
-        totals = scatter.rows(View.new(scatter.out.shape, scatter.neutral(target).dtype))
+        yield from scatter.prefill(target)
         yield step(totals, out, by_place=True)
         yield step(totals, updates, merge)
         yield step(out, totals, by_place=True)
-        return
-    if combiner and not combiner.rounds and scatter.base is None and scatter.out.dtype in FLOATS:
-        yield step(out, updates)  # an empty place's finite value must not beat an infinite update
-    yield step(out, updates, merge)
 
 
 def by_sorting(scatter: Scatter, target: Target) -> Launches:
@@ -147,11 +181,12 @@ def by_sorting(scatter: Scatter, target: Target) -> Launches:
     keys, order = yield from sort(keys.reshape([1, count]), scatter.at.key_bits, target)
     tasks, chunk = target.share(count, 2 * scatter.inner * scatter.out.dtype.itemsize + 64)
     strips = in_strips(scatter, target)
+    out, updates = yield from both_rows(scatter, target)
     yield launch(
         "scatter.reduce",
         tasks * strips["strips"],
-        out=scatter.rows(scatter.out),
-        updates=scatter.rows(scatter.updates),
+        out=out,
+        updates=updates,
         keys=keys,
         order=order,
         count=count,

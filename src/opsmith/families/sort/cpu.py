@@ -5,9 +5,7 @@ from typing import Any
 from opsmith.core.view import View
 from opsmith.families.launch import Launch, Target, cdiv
 
-DIGIT_BITS = int(
-    __import__("os").environ.get("DB", 14)
-)  # a task's counters stay in its first two cache levels
+DIGIT_BITS = 14  # a task's counters stay in its first two cache levels
 
 
 class Passes:
@@ -19,7 +17,7 @@ class Passes:
         # Parts that fill the same digit's slots take cache lines from each other, so they are few.
         self.parts = min(target.share(n, 64 // rows)[0], target.cores)
         length = cdiv(n, self.parts)
-        widest = max(4, min(DIGIT_BITS, (length // 4).bit_length()))
+        widest = max(4, min(DIGIT_BITS, (length // (4 if self.parts <= 2 else 64)).bit_length()))
         self.width = cdiv(bits, cdiv(bits, widest))
         self.grid, chunk = target.share(rows * self.parts, 64 * length)
         self.arguments: dict[str, Any] = {

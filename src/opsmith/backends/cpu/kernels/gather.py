@@ -34,7 +34,7 @@ def rows(
             upcoming = table + next_table
             for low in range(0, length, BATCH):
                 high = min(length, low + BATCH + AHEAD * PREFETCH)
-                for j in range(low, high, LANES):
+                for j in range(low, high if LANES > 1 else low, LANES):
                     point = points + j * index_step
                     found, bad = resolve_block(point, axes, True, LANES, high - j, index_step)
                     if count_true(bad):
@@ -47,7 +47,15 @@ def rows(
                         prefetch(upcoming)
                         upcoming += LINE
                 for j in range(min(BATCH, length - low)):
-                    row, later = table + offsets[j], table + offsets[j + AHEAD]
+                    if LANES > 1:
+                        row, later = table + offsets[j], table + offsets[j + AHEAD]
+                    else:
+                        point = points + (low + j) * index_step
+                        offset, is_bad = resolve(point, axes)
+                        if is_bad:
+                            report_point(fault, point, axes)
+                            return
+                        row = later = table + (offset + (low + j) * source_step)
                     if PIECE == LINE:
                         for done in range(0, size - PIECE, PIECE):
                             if PREFETCH:

@@ -2,61 +2,57 @@
 
 from typing import Any
 
-from opsmith.backends.cpu.blocks import constant, traced
+from opsmith.backends.cpu.blocks import Pointer, traced
 from opsmith.backends.cpu.kernels.coordinates import is_dropped, report_point, resolve
 from opsmith.backends.cpu.memory import (
     first,
     load,
-    load_at,
     prefetch,
     read_ahead,
     stack,
     store,
-    store_at,
 )
 from opsmith.backends.cpu.vectors import apply, cast, count_true, iota, spread, store_marked
-from opsmith.core.dtypes import INT64
+from opsmith.core.dtypes import signed
 
 
-def scattered(rows: Any, column: Any, lanes: int) -> Any:
-    """The offsets of columns that span several strided axes."""
-    _, _, sizes, steps = rows
-    rest, offsets = constant(range(lanes), INT64) + column, 0
-    for size, step in zip(sizes, steps, strict=False):
-        rest, offsets = rest // size, rest % size * step + offsets
-    return rest * steps[-1] + offsets
+def columns(rows: Any, row: Any, column: Any) -> tuple[Any, Any]:
+    """Where a row's items from `column` on lie: a pointer, and a stride or a table of offsets."""
+    pointer, row_stride, step = rows
+    if isinstance(step, Pointer):
+        return pointer + row * row_stride, step + column
+    return pointer + (row * row_stride + column * step), step
 
 
 @traced
 def read(rows: Any, row: Any, column: Any, inner: Any, lanes: int) -> Any:
-    pointer, row_stride, sizes, steps = rows
-    if sizes:
-        return load_at(pointer + row * row_stride, scattered(rows, column, lanes), inner - column)
-    return load(pointer + (row * row_stride + column * steps[0]), lanes, inner - column, steps[0])
+    start, step = columns(rows, row, column)
+    return load(start, lanes, inner - column, step)
 
 
 @traced
 def write(out: Any, row: Any, column: Any, inner: Any, block: Any, merge: Any) -> None:
-    pointer, row_stride, sizes, steps = out
     if merge:
         block = apply(merge, read(out, row, column, inner, block.lanes), block)
-    if sizes:
-        store_at(
-            pointer + row * row_stride, scattered(out, column, block.lanes), block, inner - column
-        )
-    else:
-        store(pointer + (row * row_stride + column * steps[0]), block, inner - column, steps[0])
+    start, step = columns(out, row, column)
+    store(start, block, inner - column, step)
 
 
 @traced
 def ask_for(rows: Any, row: Any, column: Any, lanes: int) -> None:
-    prefetch(rows[0] + (row * rows[1] + column * rows[3][0]), lanes + 1)
+    prefetch(columns(rows, row, column)[0], lanes + 1)
+
+
+@traced
+def differ(a: Any, b: Any) -> Any:
+    bits = signed(a.dtype.itemsize)
+    return count_true(a.view(bits) != b.view(bits))
 
 
 def accumulate(
     task: int, totals: Any, marks: Any, marks_stride: int, stride: int, updates: Any, index: Any,
     index_step: int, axes: Any, fault: Any, count: int, places: int, inner: int, neutral: Any,
-    chunk: int, COMBINE: Any, WRAP: bool, LANES: int,
+    chunk: int, COMBINE: Any, CHOOSES: bool, WRAP: bool, LANES: int,
 ) -> None:  # fmt: skip
     """Combine one stretch of the updates, in order, into a table of its own."""
     totals += task * stride
@@ -80,7 +76,11 @@ def accumulate(
         for column in range(0, width, LANES):
             total = totals + (place * width + column)
             items = cast(read(updates, j, column, width, LANES), neutral)
-            store(total, apply(COMBINE, load(total, LANES, width - column), items), width - column)
+            before = load(total, LANES, width - column)
+            after = apply(COMBINE, before, items)
+            # An extreme seldom changes, and the next update of its place would wait for the store.
+            if not CHOOSES or differ(before, after):
+                store(total, after, width - column)
 
 
 def finish(
@@ -115,10 +115,19 @@ def reduce(
         start += 1
     while start < stop and keys[start] < places:
         place, end = keys[start], start
+        is_alone = start + 1 == count or keys[start + 1] != place
         for column in range(strip * width, min(inner, (strip + 1) * width), LANES):
             result, end = spread(neutral, LANES), start
             if ahead is not None:
                 ask_for(out, keys[min(start + ahead, count - 1)], column, LANES)
+            if is_alone:
+                # One operation rounds the same without a wider accumulator.
+                if ahead is not None:
+                    ask_for(updates, order[min(end + ahead, count - 1)], column, LANES)
+                items = read(updates, order[start], column, inner, LANES)
+                write(out, place, column, inner, apply(COMBINE, cast(neutral, items), items), MERGE)
+                end += 1
+                continue
             while end < count and keys[end] == place:
                 if ahead is not None:
                     ask_for(updates, order[min(end + ahead, count - 1)], column, LANES)
@@ -147,7 +156,7 @@ def direct(
         for j in range(0, min(BATCH, count - start), 16):
             block = load(keys + (start + j), 16, count - start - j)
             # Hashing deals out neighbouring places, which are often all the busy ones.
-            is_mine = (((block >> shift) * 40503 & 0xFFFF) * owners >> 16) == owner
+            is_mine = ((cast(block >> shift, iota(1)) * 40503 & 0xFFFF) * owners >> 16) == owner
             is_mine = is_mine & (block < places) & first(count - start - j, 16)
             store_marked(own + found, block, is_mine)
             store_marked(rows + found, cast(iota(16), keys) + j, is_mine)
@@ -157,6 +166,8 @@ def direct(
             for column in range(low, high, LANES):
                 if ahead is not None:
                     ask_for(out, own[i + ahead], column, LANES)
-                    if LANES > 1:
+                    if BY_PLACE:
+                        ask_for(source, own[i + ahead], column, LANES)
+                    elif LANES > 1:
                         ask_for(source, start + rows[i + ahead], column, LANES)
                 write(out, place, column, high, read(source, row, column, high, LANES), MERGE)
