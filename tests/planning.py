@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from unittest import mock
 
 import numpy as np
 import variants
@@ -9,6 +10,7 @@ import variants
 import opsmith
 from opsmith.backends.gpu import launcher
 from opsmith.backends.kernel import Kernel
+from opsmith.core import dtypes
 from opsmith.core.errors import naming
 from opsmith.families.launch import Pointer, Target, leaves
 from opsmith.runtime import eager
@@ -51,4 +53,7 @@ def compile_for_h100(plan):
 if __name__ == "__main__":
     for name in sys.argv[1:]:
         compile_for_h100(plan_call(H100, *variants.CALLS[name](H100.cores))[0])
+        if name in variants.WIDE:
+            with mock.patch.object(dtypes, "NARROW_LIMIT", 0):
+                compile_for_h100(plan_call(H100, *variants.CALLS[name](H100.cores))[0])
         print(name)

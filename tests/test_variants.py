@@ -12,7 +12,9 @@ from kinds import assert_matches, named, needs_gpu
 from processes import ROOT, run_python
 
 import opsmith
+from opsmith.core import dtypes
 from opsmith.families.launch import Target
+from opsmith.runtime import eager
 
 CORES = {"interpreter": 2, "numpy": 40, "cuda": 132}
 
@@ -22,6 +24,16 @@ def test_variant_matches_the_reference(device_kind, name):
     function, *arguments = variants.CALLS[name](CORES[device_kind.name])
     actual = device_kind.call(function, *arguments)
     assert_matches(actual, getattr(reference, function)(*arguments), function)
+
+
+@pytest.mark.parametrize("name", variants.WIDE)
+def test_variant_with_64_bit_offsets(device_kind, name, monkeypatch):
+    monkeypatch.setattr(dtypes, "NARROW_LIMIT", 0)
+    for function in eager.functions.values():
+        function.plans.clear()
+    test_variant_matches_the_reference(device_kind, name)
+    for function in eager.functions.values():
+        function.plans.clear()
 
 
 @pytest.mark.parametrize("family", sorted({name.split()[0] for name in variants.CALLS}))

@@ -25,6 +25,9 @@ NUMBERS = INTEGERS + FLOATS
 ALL = (BOOL, *NUMBERS)
 BY_NAME = {dtype.name: dtype for dtype in ALL}
 
+# Counts and offsets below this are held in 32 bits, with room for a tile past the end.
+NARROW_LIMIT = 2**31 - 2**20
+
 
 def as_dtype(value: Any, argument: str = "dtype") -> DType:
     """The dtype that a name, a NumPy dtype or a PyTorch dtype stands for."""
@@ -59,8 +62,8 @@ def computed_in(dtype: DType) -> DType:
 
 
 def counter_for(count: int) -> DType:
-    """The narrower integer dtype that can count to `count`, with room for a tile past it."""
-    return INT32 if count < 2**31 - 2**20 else INT64
+    """The narrower integer dtype that can count to `count`."""
+    return INT32 if count < NARROW_LIMIT else INT64
 
 
 def limits(dtype: DType) -> tuple[Number, Number]:

@@ -72,6 +72,12 @@ class View:
         on_boundary = self.offset * self.dtype.itemsize % ALIGNMENT == 0
         return self.buffer.aligned and on_boundary and not self.hides_alignment
 
+    @property
+    def memory_order(self) -> list[int]:
+        """The axes, from the one whose items lie furthest apart to the innermost."""
+        # An axis of length 1 shares its stride with the axis around it.
+        return sorted(range(self.ndim), key=lambda a: (-abs(self.strides[a]), self.shape[a] == 1))
+
     def unaligned(self) -> View:
         """The same view, for a kernel that must not be compiled to use wide accesses on it."""
         return replace(self, hides_alignment=True)

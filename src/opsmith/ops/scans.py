@@ -13,7 +13,7 @@ def cumsum(x: Numbers, axis: Int = 0, exclusive: Flag = False, reverse: Flag = F
 
     `exclusive` leaves each item out of its own sum; `reverse` runs from the far end.
     """
-    out = View.new(x.shape, x.dtype)
+    out = View.following(x, x.shape, x.dtype)
     return Lowered(out, Scan(SUM, out, x, axis_of(axis, x.ndim), exclusive, reverse))
 
 
@@ -23,5 +23,5 @@ def cumprod(x: Numbers, axis: Int = 0, exclusive: Flag = False, reverse: Flag = 
 
     `exclusive` leaves each item out of its own product; `reverse` runs from the far end.
     """
-    out = View.new(x.shape, x.dtype)
+    out = View.following(x, x.shape, x.dtype)
     return Lowered(out, Scan(PRODUCT, out, x, axis_of(axis, x.ndim), exclusive, reverse))

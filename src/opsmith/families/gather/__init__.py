@@ -4,23 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from opsmith.core.dtypes import UINT8 as UINT8
 from opsmith.core.spec import Shape
 from opsmith.core.view import View, merge_axes
 from opsmith.families.coordinates import Coordinates
 from opsmith.families.gather import cpu, gpu
-from opsmith.families.launch import Launch as Launch
 from opsmith.families.launch import (
     Launches,
     Target,
 )
-from opsmith.families.launch import cdiv as cdiv
-from opsmith.families.launch import eviction as eviction
-from opsmith.families.launch import launch as launch
-from opsmith.families.launch import multiple as multiple
-from opsmith.families.launch import power_of_two as power_of_two
-from opsmith.families.launch import unit as unit
-from opsmith.families.launch import vector_items as vector_items
 
 
 @dataclass(frozen=True)

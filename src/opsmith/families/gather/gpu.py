@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from opsmith.core.spec import Shape
@@ -15,7 +16,7 @@ from opsmith.families.launch import (
     power_of_two,
     vector_items,
 )
-from opsmith.families.map.gpu import group_width, wrap_divisors, wrapping
+from opsmith.families.map.gpu import wrap_divisors, wrapping
 
 if TYPE_CHECKING:
     from opsmith.families.gather import Gather
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 # A row up to this size fits in a GPU program's shared memory, with room for other programs.
 STAGED_BYTES = 1 << 15
-GROUPS = (1024, 256)
 
 
 def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) -> Launch:
@@ -53,8 +53,9 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
             **at.arguments(problem.strides),
         )
 
-    width = group_width(columns, out) if index_strides[-1] == 0 else 1
-    groups = GROUPS[width > 1]
+    width = math.gcd(columns, vector) if index_strides[-1] == 0 else 1
+    # Programs start at about one per nanosecond, so each needs a few kilobytes to move.
+    groups = 512 if width > 1 or out.dtype.itemsize > 2 or len(at.bounds) > 1 else 1024
     return launch(
         "gather.direct",
         cdiv(out.size // width, groups),

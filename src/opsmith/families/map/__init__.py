@@ -5,21 +5,13 @@ from dataclasses import dataclass
 
 from opsmith.core.lang import Formula, identity
 from opsmith.core.spec import Shape
-from opsmith.core.spec import dense_strides as dense_strides
 from opsmith.core.view import Constant, View, merge_axes
-from opsmith.families.launch import Fixed as Fixed
 from opsmith.families.launch import (
     Guard,
     Launch,
     Launches,
     Target,
 )
-from opsmith.families.launch import Table as Table
-from opsmith.families.launch import cdiv as cdiv
-from opsmith.families.launch import divisor as divisor
-from opsmith.families.launch import launch as launch
-from opsmith.families.launch import multiple as multiple
-from opsmith.families.launch import vector_items as vector_items
 from opsmith.families.map import cpu, gpu
 
 
@@ -49,8 +41,7 @@ class Map:
     def tile(self, target: Target) -> Launches:
         if not self.out.size:
             return
-        # Walk the output in memory order.
-        order = sorted(range(self.out.ndim), key=lambda axis: -abs(self.out.strides[axis]))
+        order = self.out.memory_order
         own = [self.strides_of(operand) for operand in (self.out, *self.operands)]
         shape, strides = merge_axes(
             tuple(self.out.shape[axis] for axis in order),

@@ -16,6 +16,8 @@ from opsmith.families.launch import (
     divisor,
     launch,
     multiple,
+    power_of_two,
+    stride,
     vector_items,
 )
 
@@ -23,12 +25,15 @@ if TYPE_CHECKING:
     from opsmith.families.map.spread import Axis
 
 
+def jumps_of(shape: Shape, strides: Shape) -> list[int]:
+    """What each wrap of an axis, innermost first, adds to an offset that kept to its stride."""
+    return [strides[a - 1] - shape[a] * strides[a] for a in range(len(shape) - 1, 0, -1)]
+
+
 def wrapping(shape: Shape, strides: Shape, width: int) -> tuple[Any, ...]:
-    """The innermost stride, then what each wrap of an axis adds to an offset that follows it."""
+    """The innermost stride, then the jumps, marked where whole vectors can be loaded."""
     innermost = strides[-1]
-    jumps = (
-        strides[axis - 1] - shape[axis] * strides[axis] for axis in range(len(shape) - 1, 0, -1)
-    )
+    jumps = jumps_of(shape, strides)
     is_regular = innermost == 1 and not any(s % width for s in strides[:-1])
     return (
         Fixed(innermost) if innermost in (0, 1) else innermost,
@@ -48,20 +53,63 @@ def group_width(length: int, out: View) -> int:
 
 # Bytes of output per GPU program: two wide stores for each thread.
 PROGRAM_BYTES = 4096
-REPEATED_BYTES = 1 << 20
+REPEATED_BYTES = 1 << 20  # a smaller operand stays in the cache between its repeats
+SECTOR_BYTES = 32  # items further apart than this share no read
+SHORTEST_SIDE, SIDE, TILE_ITEMS = 4, 32, 2048  # of a transposing tile
+
+
+def access(operand: Any, step: int) -> str:
+    if isinstance(operand, View):
+        return "varying" if step else "repeated"
+    return "constant" if isinstance(operand, Constant) else "position"
+
+
+def transposing(
+    out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any], axis: int
+) -> Launch:
+    """A map with an operand whose neighbouring items lie along `axis`, not the last axis."""
+    height, width = shape[axis], shape[-1]
+    columns = min(power_of_two(width), max(SIDE, TILE_ITEMS // power_of_two(height)))
+    rows = min(power_of_two(height), TILE_ITEMS // columns)
+    others = [other for other in range(len(shape) - 1) if other != axis]
+    tiles = (*(shape[other] for other in others), cdiv(height, rows), cdiv(width, columns))
+    vector = vector_items(out)
+
+    def layout(steps: Shape) -> tuple[Any, ...]:
+        between = (*(steps[other] for other in others), steps[axis] * rows, steps[-1] * columns)
+        jumps = tuple(multiple(jump, vector) for jump in (between[-1], *jumps_of(tiles, between)))
+        return jumps, stride(steps[axis], vector), stride(steps[-1], vector)
+
+    return launch(
+        "map.transposing",
+        math.prod(tiles),
+        warps=8,
+        out=out,
+        operands=shared["operands"],
+        strides=tuple(map(layout, strides)),
+        divisors=wrap_divisors(tiles, 1),
+        height=multiple(height, vector),
+        width=multiple(width, vector),
+        FORMULA=shared["FORMULA"],
+        ACCESS=tuple(access(operand, step=1) for operand in shared["operands"]),
+        ROWS=rows,
+        COLUMNS=columns,
+    )
 
 
 def tile(
     out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any], target: Target
 ) -> Launch:
     assert strides[0] == dense_strides(shape) or out.size == 1
+    for operand, steps in zip(shared["operands"], strides[1:], strict=True):
+        if isinstance(operand, View) and abs(steps[-1]) * operand.dtype.itemsize >= SECTOR_BYTES:
+            nearby = [
+                a for a, s in enumerate(steps) if 0 < abs(s) <= 2 and shape[a] >= SHORTEST_SIDE
+            ]
+            if nearby and shape[-1] >= SHORTEST_SIDE and shared["fault"] is None:
+                return transposing(out, shape, strides, shared, nearby[-1])
+
     width = group_width(shape[-1], out) if len(shape) > 1 else 1
-
-    def access(operand: Any, steps: Shape) -> str:
-        if isinstance(operand, View):
-            return "varying" if steps[-1] else "repeated"
-        return "constant" if isinstance(operand, Constant) else "position"
-
     groups = (
         min(PROGRAM_BYTES // out.dtype.itemsize, 2048 if width == 1 else PROGRAM_BYTES) // width
     )
@@ -77,7 +125,7 @@ def tile(
         strides=tuple(wrapping(shape, steps, width) for steps in strides[1:]),
         divisors=wrap_divisors(shape, width),
         total=out.size // width,
-        ACCESS=tuple(map(access, shared["operands"], strides[1:])),
+        ACCESS=tuple(map(access, shared["operands"], (steps[-1] for steps in strides[1:]))),
         repeats=repeats if repeats > 1 else None,
         GROUPS=groups,
         WIDTH=width,

@@ -166,6 +166,7 @@ def count_above(problem: InTopK, arguments: dict[str, Any], target: Target) -> L
     each = max(1, 1024 // width)
     parts, length = split(rows, max(n, 1), 8 * TILE, target)
     arguments |= {"parts": parts, "length": length, "ROWS": each, "N": width}
+    arguments["warps"] = 8 if width == TILE else 4
     if parts == 1 or n <= 16 * TILE:
         arguments |= {"parts": Fixed(1), "length": arguments["n"]}
         yield launch("rank.count_above", cdiv(rows, each), counts=None, **arguments)

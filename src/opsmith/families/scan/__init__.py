@@ -3,24 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from opsmith.core.dtypes import FLOAT64 as FLOAT64
 from opsmith.core.dtypes import FLOATS
-from opsmith.core.dtypes import INT64 as INT64
 from opsmith.core.view import Constant, View
 from opsmith.families.combiners import PRODUCT, Combiner
-from opsmith.families.launch import Fixed as Fixed
 from opsmith.families.launch import (
     Launches,
     Target,
 )
-from opsmith.families.launch import cdiv as cdiv
-from opsmith.families.launch import launch as launch
-from opsmith.families.launch import multiple as multiple
-from opsmith.families.launch import power_of_two as power_of_two
-from opsmith.families.launch import stride as stride
-from opsmith.families.launch import unit as unit
-from opsmith.families.launch import vector_items as vector_items
-from opsmith.families.map import fill as fill
 from opsmith.families.map import grouped
 from opsmith.families.scan import cpu, gpu
 
@@ -28,7 +17,7 @@ from opsmith.families.scan import cpu, gpu
 @dataclass(frozen=True)
 class Scan:
     combiner: Combiner
-    out: View  # dense
+    out: View  # dense, with its axes in any order
     x: View
     axis: int
     exclusive: bool = False
@@ -37,9 +26,10 @@ class Scan:
     def tile(self, target: Target) -> Launches:
         if not self.out.size:
             return
-        cuts = (self.axis, self.axis + 1)
-        out = yield from grouped(self.combiner.operand(self.out), target, *cuts)
-        x = yield from grouped(self.combiner.operand(self.x), target, *cuts)
+        order = self.out.memory_order
+        cuts = (order.index(self.axis), order.index(self.axis) + 1)
+        out = yield from grouped(self.combiner.operand(self.out).permute(order), target, *cuts)
+        x = yield from grouped(self.combiner.operand(self.x).permute(order), target, *cuts)
         if self.reverse:
             out, x = out.flip(1), x.flip(1)
         yield from (gpu if target.is_gpu else cpu).tile(self, out, x, target)

@@ -24,28 +24,29 @@ if TYPE_CHECKING:
     from opsmith.families.scan import Scan
 
 
+# Items in a tile. Short lines share one; a line longer than the longest is cut into a chain, whose
+# programs hold more per thread so that fewer of them wait.
 SHORT_TILE, LONG_TILE = 1024, 8192
 PER_THREAD, CHAINED_PER_THREAD = 16, 64
 STRIP_BYTES = 128  # across the columns of a tile, unless its lines are short
-AHEAD_BYTES = 5 << 20
+AHEAD_BYTES = 5 << 20  # how far ahead a chain prefetches; three times as far overflows the cache
 
 
 def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
     outer, n, inner = x.shape
     size, vector = x.dtype.itemsize, vector_items(x)
-    # Registers for a running total.
-    weight = max(1, size // 4) + scan.multiplies_floats
-    longest = LONG_TILE // power_of_two(weight)
+    words = max(1, size // 4)  # of a running total
+    weight = 2 * words if scan.multiplies_floats else words
     length = max(4, power_of_two(n))
     columns = min(power_of_two(inner), max(STRIP_BYTES // max(size, 2), SHORT_TILE // length))
-    items = min(length, longest // columns)
+    is_plain_row = inner == 1 and not scan.multiplies_floats
+    items = min(length, (LONG_TILE if is_plain_row else LONG_TILE // weight) // columns)
     # Small problems are spread over the multiprocessors rather than packed into full tiles.
-    planes = max(
-        1, (SHORT_TILE if x.size >= target.cores * SHORT_TILE else 512) // (items * columns)
-    )
+    packed = SHORT_TILE if x.size >= target.cores * SHORT_TILE else SHORT_TILE // 2
+    planes = max(1, packed // (items * columns))
     strips, count = cdiv(outer, planes) * cdiv(inner, columns), cdiv(n, items)
-    per_thread = CHAINED_PER_THREAD // power_of_two(weight) if count > 1 else PER_THREAD
-    warps = min(max(4, planes * items * columns // (32 * per_thread)), 8 if count == 1 else 16)
+    per_thread = CHAINED_PER_THREAD // weight if count > 1 else PER_THREAD
+    warps = min(max(4, planes * items * columns // (32 * per_thread)), 8)
 
     # Every lane of a warp, or every thread, must watch a link of its own: see `collect`.
     fan = 32 if columns == 1 else max(16, 32 * warps // columns)
@@ -53,7 +54,7 @@ def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
     if count > 1:
         chain_words = (count + count // (fan - 1)) * columns
         # Up to two words for a value, and one more for an exponent.
-        links = View.new([3 if scan.multiplies_floats else weight, strips * chain_words], INT64)
+        links = View.new([3 if scan.multiplies_floats else words, strips * chain_words], INT64)
         yield from fill(links, Constant(0, INT64)).tile(target)
         chain = (links, links.shape[1], chain_words)
         if x.size * size > 4 * AHEAD_BYTES:

@@ -78,7 +78,12 @@ class Scatter:
         columns = view.permute(order)
         sizes, (steps,) = merge_axes(columns.shape, [columns.strides])
         innermost = unit(steps[-1] if self.inner > 1 else 1)
-        return view, stride(row, vector_items(view)), sizes[:0:-1], (innermost, *steps[-2::-1])
+        return (
+            view,
+            stride(row, math.gcd(self.inner, vector_items(view))),
+            sizes[:0:-1],
+            (innermost, *steps[-2::-1]),
+        )
 
 
 def has_rows(view: View, depth: int) -> bool:

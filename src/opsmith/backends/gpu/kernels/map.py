@@ -20,17 +20,16 @@ def offsets_of(first: Block, wraps: Block, strides: Block) -> Block:
 
 
 @triton.jit
-def read(
-    operand: Block, offsets: Block, step: Block, mask: Block, ACCESS: Const, WIDTH: Const
-) -> Block:
+def read(operand: Block, offsets: Block, along: Block, mask: Block, ACCESS: Const) -> Block:
+    """An operand's tile, from the offsets of its rows and the offsets along a row."""
     if ACCESS == "constant":
         block = operand[None, None]
     elif ACCESS == "position":
-        block = offsets + tl.arange(0, WIDTH)[None, :] * step
+        block = offsets + along
     elif ACCESS == "repeated":
         block = widen(tl.load(operand + offsets, mask))
     else:
-        block = widen(tl.load(operand + (offsets + tl.arange(0, WIDTH)[None, :] * step), mask))
+        block = widen(tl.load(operand + (offsets + along), mask))
     return block
 
 
@@ -39,16 +38,16 @@ def map_groups(
     groups: Block, mask: Block, out: Block, operands: Block, strides: Block, divisors: Block,
     limits: Block, fault: Block, FORMULA: Const, IS_BAD: Const, ACCESS: Const, WIDTH: Const,
 ) -> None:  # fmt: skip
-    first = groups * WIDTH
+    first, members = groups * WIDTH, tl.arange(0, WIDTH)[None, :]
     wraps = [divide(groups, divisor) for divisor in divisors]
     blocks: Block = ()
     for i in tl.static_range(len(operands)):
         offsets = offsets_of(first, wraps, strides[i])
-        blocks += (read(operands[i], offsets, strides[i][0], mask, ACCESS[i], WIDTH),)
+        blocks += (read(operands[i], offsets, members * strides[i][0], mask, ACCESS[i]),)
     if IS_BAD is not None:
         is_bad = IS_BAD(blocks[0], *limits)
         report(fault, blocks[0], is_bad if mask is None else is_bad & mask, None)
-    store(out + (first + tl.arange(0, WIDTH)[None, :]), FORMULA(*blocks), mask)
+    store(out + (first + members), FORMULA(*blocks), mask)
 
 
 @triton.jit
@@ -74,6 +73,28 @@ def strided(
             groups, groups < total, out, operands, strides, divisors, limits, fault, FORMULA,
             IS_BAD, ACCESS, WIDTH,
         )  # fmt: skip
+
+
+@triton.jit
+def transposing(
+    out: Block, operands: Block, strides: Block, divisors: Block, height: Block, width: Block,
+    FORMULA: Const, ACCESS: Const, ROWS: Const, COLUMNS: Const,
+) -> None:  # fmt: skip
+    """Tiles over the output's innermost axis and an operand's, so that both move in whole lines.
+
+    `strides` has, for the output and then each operand, those of tiles, rows and columns.
+    """
+    number = program(height)
+    wraps = [divide(number, divisor) for divisor in divisors]
+    across, down = divisors[0][0], (height + ROWS - 1) // ROWS
+    rows, columns = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
+    mask = (wraps[0] % down * ROWS + rows < height) & (number % across * COLUMNS + columns < width)
+    blocks: Block = ()
+    for i in tl.static_range(len(operands)):
+        offsets = offsets_of(number, wraps, strides[i + 1][0]) + rows * strides[i + 1][1]
+        blocks += (read(operands[i], offsets, columns * strides[i + 1][2], mask, ACCESS[i]),)
+    offsets = offsets_of(number, wraps, strides[0][0]) + rows * strides[0][1]
+    store(out + (offsets + columns), FORMULA(*blocks), mask)
 
 
 @triton.jit

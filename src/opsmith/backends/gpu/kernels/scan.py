@@ -10,9 +10,9 @@ import triton.language as tl
 from opsmith.backends.gpu import ptx
 from opsmith.backends.gpu.language import Block, Const, as_integer, program, store, unwrapped, widen
 
-# Far past any dtype's range, yet sums of thousands of these fit 32 bits.
-SECTOR_BITS = tl.constexpr(512)
-HUGE_EXPONENT = tl.constexpr(1 << 24)
+SECTOR_BITS = tl.constexpr(512)  # what one prefetch brings
+# Far past any dtype's range, yet the sum of a level's worth of these fits 32 bits.
+HUGE_EXPONENT = tl.constexpr(1 << 22)
 
 
 @triton.jit
@@ -87,14 +87,20 @@ def publish(words: Block, plane: Block, total: Block) -> None:
 @triton.jit
 def collect(words: Block, plane: Block, wanted: Block, nothing: Block) -> Block:
     """Wait for published totals. Those not wanted are `nothing`."""
+    # All words are asked for at once, and only then waited for one by one.
+    arrived: Block = ()
+    for member in tl.static_range(len(nothing)):
+        halves: Block = ()
+        for half in tl.static_range(nothing[member].dtype.primitive_bitwidth // 32):
+            halves += (tl.load(words + (2 * member + half) * plane, wanted, FLAG, volatile=True),)
+        arrived += (halves,)
     total: Block = ()
     for member in tl.static_range(len(nothing)):
         bits = tl.zeros(words.shape, tl.int64)
-        for half in tl.static_range(nothing[member].dtype.primitive_bitwidth // 32):
-            pointers = words + (2 * member + half) * plane
-            word = tl.load(pointers, wanted, FLAG, volatile=True)
+        for half in tl.static_range(len(arrived[member])):
+            word = arrived[member][half]
             while tl.min((word >> 32).to(tl.int32)) == 0:
-                word = tl.load(pointers, wanted, FLAG, volatile=True)
+                word = tl.load(words + (2 * member + half) * plane, wanted, FLAG, volatile=True)
             bits |= (word & (FLAG - 1)) << 32 * half
         value = bits.to(as_integer(nothing[member]).dtype).to(nothing[member].dtype, bitcast=True)
         total += (tl.where(wanted, value, nothing[member]),)
@@ -155,7 +161,7 @@ def tiles(
     # An exclusive scan is the scan of the items before.
     source = x[0] + (planes * x[1] + (i - 1 if EXCLUSIVE else i) * x[2] + columns * x[3])
     mask = live & (i > 0) if EXCLUSIVE else live
-    items = widen(tl.load(source, mask)).to(neutral.dtype)
+    items = tl.where(mask, widen(tl.load(source, mask)).to(neutral.dtype), neutral)
     if ahead is not None:
         # Memory stays busy while programs wait, as each fetches a later one's tile into the cache.
         SECTOR: Const = SECTOR_BITS // x[0].dtype.element_ty.primitive_bitwidth
@@ -165,7 +171,7 @@ def tiles(
         )  # fmt: skip
         far = x[0] + (far_planes * x[1] + far_i * x[2] + far_columns * x[3])
         ptx.prefetch(far, (far_planes < outer) & (far_i < n) & (far_columns < inner))
-    items = lift(tl.where(mask, items, neutral), SCALED)
+    items = lift(items, SCALED)
     carry = lift(tl.full((1, 1, COLUMNS), start, start.dtype), SCALED)
     if chain is not None:
         links, plane, chain_words = chain

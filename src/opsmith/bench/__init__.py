@@ -1,0 +1,1 @@
+"""Races opsmith against the other libraries that are installed, checking results as it goes."""

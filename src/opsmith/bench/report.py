@@ -1,0 +1,153 @@
+"""A record as plain text, which reads the same in a terminal, a pipe and a log."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from opsmith.bench.race import Outcome
+from opsmith.bench.record import Record, ratio
+
+Column = list[str]  # a heading, then a cell per row
+
+PASSING_RATIO = 0.95
+SMALL_CALL_US = 3  # on the CPU, a call this quick passes whatever the peers take
+
+
+def figure(value: float | None) -> str:
+    """About three significant digits."""
+    return "-" if value is None else f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+
+
+def time_of(case: Outcome, name: str) -> str:
+    if name in case.faults:
+        return "WRONG"
+    if name in case.times_us:
+        return figure(case.times_us[name].median)
+    return "failed" if name in case.peer_errors else "-"
+
+
+def aligned(columns: Sequence[Column], gap: int) -> list[str]:
+    widths = [max(map(len, column)) for column in columns]
+    return [
+        name.ljust(widths[0]) + "".join(map(str.rjust, cells, (w + gap for w in widths[1:])))
+        for name, *cells in zip(*columns, strict=True)
+    ]
+
+
+def tables(names: Column, groups: Sequence[list[Column]], width: int) -> list[str]:
+    """One table if it fits in `width`, else one per group of columns. Nothing is ever cut."""
+    columns = [names, *(column for group in groups for column in group)]
+    for gap in (2, 1):
+        if len((lines := aligned(columns, gap))[0]) <= width:
+            return ["", *lines]
+    if len(groups) == 1:
+        return ["", *lines]
+    return [line for group in groups if group for line in tables(names, [group], width)]
+
+
+def case_tables(record: Record, width: int) -> list[str]:
+    def column(heading: str, cell: Callable[[Outcome, str], str], names: list[str]) -> Column:
+        return [heading, *("/".join(cell(case, name) for name in names) for case in record.cases)]
+
+    def speedup(peers: list[str], case: Outcome, name: str) -> str:
+        return figure(ratio(case, name, peers))
+
+    def share(case: Outcome, name: str) -> str:
+        floor, timing = record.floor_us(case), case.times_us.get(name)
+        return f"{floor / timing.median:.0%}" if floor and timing else "-"
+
+    def host(case: Outcome, name: str) -> str:
+        return f"{case.times_us[name].host:.1f}" if name in case.times_us else "-"
+
+    def peak(case: Outcome, name: str) -> str:
+        return f"{case.peak_bytes[name] / 2**20:.0f}" if name in case.peak_bytes else "-"
+
+    ours, peers = record.ours, record.peers
+    results = [column("opsmith", time_of, ours)]
+    if "eager" in peers:
+        results.append(column("x eager", partial(speedup, ["eager"]), ours))
+    if set(peers) - {"eager"}:
+        results.append(column("x best", partial(speedup, peers), ours))
+    results.append(column("floor", share, ours))
+    legend = ["Times are median µs a call. x: how many times faster opsmith is than that peer."]
+    legend.append("floor: the time to copy the case's bytes, as a share of opsmith's time.")
+    if record.device == "cuda":
+        results.append(["target", *(f"{case.target_us:g}" for case in record.cases)])
+        results += [column("host", host, ours), column("MiB", peak, [*ours, "eager"])]
+        legend.append("target: µs on an H100. host: µs to queue a call.")
+        legend.append("MiB: peak memory beyond the inputs, opsmith/eager.")
+    rivals = [column(peer, time_of, [peer]) for peer in peers]
+    names = ["case", *(case.name for case in record.cases)]
+    return [*legend, *tables(names, [results, rivals], width)]
+
+
+def mean_table(record: Record, width: int) -> list[str]:
+    means = [record.means(name) for name in record.ours]
+    groups = list(dict.fromkeys(group for mean in means for group in mean))
+    columns = [
+        [f"x {rival}"]
+        + ["/".join(figure(mean.get(group, {}).get(rival)) for mean in means) for group in groups]
+        for rival in ("eager", "best")
+    ]
+    labels = [{"top_k": "top_k, without in_top_k"}.get(group, group) for group in groups]
+    return tables(["geometric mean", *labels], [columns], width) if groups else []
+
+
+def sweep_lines(record: Record) -> Iterator[str]:
+    """Draws by their ratio to the best peer, for the kind of array that opsmith is slower on."""
+
+    def score(case: Outcome) -> float:
+        ratios = (ratio(case, name, record.peers) or math.inf for name in record.ours)
+        return 0 if case.faults else min(ratios)
+
+    def is_small(case: Outcome) -> bool:
+        quick = (case.times_us[name].median <= SMALL_CALL_US for name in record.ours)
+        return record.device == "cpu" and not case.faults and all(quick)
+
+    cases = sorted(record.cases, key=score)
+    columns = [
+        ["draw", *(case.name for case in cases)],
+        ["x best", *(figure(score(case) if score(case) < math.inf else None) for case in cases)],
+        ["opsmith", *("/".join(time_of(case, name) for name in record.ours) for case in cases)],
+        *([peer, *(time_of(case, peer) for case in cases)] for peer in record.peers),
+    ]
+    yield "Times are median µs a call, worst ratio first.\n"
+    for line, call in zip(aligned(columns, 2), ["call", *(c.call for c in cases)], strict=True):
+        yield f"{line}  {call}"
+    if raced := [case for case in cases if score(case) < math.inf]:
+        judged = [score(case) for case in raced if not is_small(case)]
+        passed = len(raced) - sum(value < PASSING_RATIO for value in judged)
+        small = f" or within {SMALL_CALL_US} µs" if record.device == "cpu" else ""
+        yield (
+            f"\n{passed} of {len(raced)} draws ({passed / len(raced):.1%}) are at least "
+            f"{PASSING_RATIO}x{small}; the worst ratio is {figure(min(judged, default=None))}."
+        )
+
+
+def problem_lines(record: Record) -> Iterator[str]:
+    failures: dict[tuple[str, str], list[str]] = {}
+    for case in record.cases:
+        for failure in case.peer_errors.items():
+            failures.setdefault(failure, []).append(case.name)
+    for (peer, error), names in failures.items():
+        others = f" and {len(names) - 1} more" if names[1:] else ""
+        yield f"{peer} failed on {names[0]}{others}: {error}"
+    for case in record.cases:
+        for name, fault in case.faults.items():
+            yield f"WRONG: {name} on {case.name}, {case.call}: {fault}"
+    correct = sum(not case.faults for case in record.cases)
+    yield f"{correct} of {len(record.cases)} results are correct."
+
+
+def report(record: Record, width: int) -> str:
+    lines = [record.hardware.get("gpu") or f"{record.hardware['cpu']}, {record.threads} threads"]
+    if record.copy_gb_per_s:
+        lines[0] += f", copying {figure(record.copy_gb_per_s)} GB/s"
+    if record.seconds:
+        if len(record.ours) > 1:
+            lines.append("a/b: opsmith given NumPy arrays/PyTorch tensors.")
+        if record.sweep_seed is None:
+            lines += case_tables(record, width) + mean_table(record, width)
+        else:
+            lines += sweep_lines(record)
+    return "\n".join([*lines, "", *problem_lines(record)])

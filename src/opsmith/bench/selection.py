@@ -1,0 +1,94 @@
+"""Turns the command's options into problems and contestants, or says what is wrong with them."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from opsmith.bench import sweep
+from opsmith.bench.cases import listed_cases
+from opsmith.bench.libraries import KINDS, PEERS, Library, installed
+from opsmith.bench.problem import Problem
+
+
+class OptionError(ValueError):
+    """An option that cannot be honoured. The message is for the user."""
+
+
+def choose_device(device: str | None) -> str:
+    if device == "cpu":
+        return device
+    if installed("torch"):
+        import torch
+
+        if torch.cuda.is_available():
+            return "cuda"
+    if device == "cuda":
+        raise OptionError('no GPU found; it needs CUDA and pip install ".[torch]"')
+    return "cpu"
+
+
+def choose_kinds(kind: str | None, device: str) -> list[Library]:
+    usable = [name for name, way in KINDS.items() if device in way.devices and installed(name)]
+    if kind is not None and kind not in usable:
+        raise OptionError(f"--kind {kind} cannot run on {device} here; use {', '.join(usable)}")
+    return [KINDS[name](device) for name in ([kind] if kind else usable)]
+
+
+def choose_peers(names: str | None, device: str, sweeping: bool) -> list[Library]:
+    known = {name: peer for name, peer in PEERS.items() if device in peer.devices}
+    usable = [name for name, peer in known.items() if installed(peer.package)]
+    if names is None:
+        chosen = [name for name in usable if not sweeping or name in ("eager", "numpy")]
+    else:
+        chosen = list(dict.fromkeys(name for name in re.split(r"[,\s]+", names.lower()) if name))
+    for name in chosen:
+        if name not in known:
+            raise OptionError(f"no peer {name!r} on {device}; there are {', '.join(known)}")
+        if name not in usable:
+            raise OptionError(f"peer {name!r} is not installed; these are: {', '.join(usable)}")
+    return [known[name](device) for name in chosen]
+
+
+def matching(names: Sequence[str], filters: Sequence[str], what: str) -> set[str]:
+    """The names that contain any filter, or that match it as a glob."""
+    chosen = set() if filters else set(names)
+    for pattern in filters:
+        found = {name for name in names if pattern in name or fnmatchcase(name, pattern)}
+        if not found:
+            raise OptionError(f"no {what} matches {pattern!r}; there are {', '.join(names)}")
+        chosen |= found
+    return chosen
+
+
+def choose_cases(filters: Sequence[str], device: str) -> list[Problem]:
+    cases = listed_cases(device)
+    names = matching([case.name for case in cases], filters, "case")
+    return [case for case in cases if case.name in names]
+
+
+def choose_draws(
+    filters: Sequence[str], seed: int, count: int, numbers: Sequence[int], max_bytes: int
+) -> list[Problem]:
+    """The given draws, or else the first `count` whose function passes the filters."""
+    functions = matching(list(sweep.FUNCTIONS), filters, "function")
+    passing = (n for n in numbers or itertools.count() if sweep.function_of(n) in functions)
+    chosen = list(itertools.islice(passing, len(numbers) or count))
+    if not chosen:
+        raise OptionError("the filter leaves none of the draws given by --draw")
+    return [sweep.draw(seed, number, max_bytes) for number in chosen]
+
+
+def parse_bytes(text: str) -> int:
+    match = re.fullmatch(r"(\d+) ?([KMG]?)(?:I?B)?", text.upper())
+    size = int(match[1]) << 10 * " KMG".index(match[2] or " ") if match else 0
+    if size < sweep.FEWEST_BYTES:
+        raise OptionError(f"--max-bytes is {text!r}; it must be a size of 1K or more, such as 64M")
+    return size
+
+
+def take_shard(problems: list[Problem], shard: str) -> list[Problem]:
+    match = re.fullmatch(r"(\d+)/(\d+)", shard)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise OptionError(f"--shard is {shard!r}; it must be I/N with I from 1 to N, such as 3/16")
+    return problems[int(match[1]) - 1 :: int(match[2])]

@@ -1,0 +1,54 @@
+"""Arguments that several of the GPU's scatter kernels take."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from opsmith.core.view import Constant
+from opsmith.families.launch import (
+    Fixed,
+    Target,
+    cdiv,
+    multiple,
+    power_of_two,
+    vector_items,
+)
+
+if TYPE_CHECKING:
+    from opsmith.families.scatter import Scatter
+
+THREADS = 128
+BATCH = 8  # rows that a thread has in flight
+
+
+def writing(scatter: Scatter) -> dict[str, Any]:
+    base = scatter.base and scatter.rows(scatter.base)
+    return {"out": scatter.rows(scatter.out), "base": base, "MERGE": scatter.merge}
+
+
+def empty_result(scatter: Scatter, target: Target) -> Constant | None:
+    """For a kernel that also writes the places without updates; None if they stay as they are."""
+    if scatter.is_in_place:
+        return None
+    assert scatter.combiner is not None
+    dtype = scatter.neutral(target).dtype
+    return Constant.of(scatter.combiner.empty(scatter.out.dtype), dtype)
+
+
+def columns_of(scatter: Scatter, most: int) -> dict[str, Any]:
+    inner = scatter.inner
+    return {
+        "inner": multiple(inner, math.gcd(inner, vector_items(scatter.out)))
+        if inner > 1
+        else Fixed(1),
+        "COLUMNS": min(most, power_of_two(inner)),
+    }
+
+
+def row_tiles(scatter: Scatter, rows: int, vectors: int) -> tuple[int, dict[str, Any]]:
+    """The grid and the tile of a kernel that copies `rows` rows, `vectors` to a thread."""
+    items = vectors * THREADS * vector_items(scatter.out)
+    columns = columns_of(scatter, items)
+    each = min(2048, items // columns["COLUMNS"])
+    return cdiv(rows, each) * cdiv(scatter.inner, columns["COLUMNS"]), {"ROWS": each, **columns}

@@ -1,0 +1,112 @@
+"""The general scatter on a GPU: sort the points, then combine each run of equal places."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from opsmith.core.dtypes import UINT8
+from opsmith.core.view import Constant, View
+from opsmith.families.launch import (
+    Fixed,
+    Launches,
+    Target,
+    cdiv,
+    launch,
+    power_of_two,
+    vector_items,
+)
+from opsmith.families.map import fill
+from opsmith.families.scatter.gpu.arguments import (
+    BATCH,
+    columns_of,
+    empty_result,
+    row_tiles,
+    writing,
+)
+from opsmith.families.sort import sort
+
+if TYPE_CHECKING:
+    from opsmith.families.scatter import Scatter
+
+
+def by_runs(scatter: Scatter, target: Target) -> Launches:
+    count, places = scatter.at.count, scatter.at.places
+    keys = yield from scatter.at.locate(target)
+    keys, order = yield from sort(keys.reshape([1, count]), scatter.at.key_bits, target)
+    is_large = scatter.out.buffer.nbytes > target.cores << 17
+    if scatter.is_in_place or places > 4 * count or not is_large:
+        yield from scatter.prefill(target)
+        yield from levels(scatter, keys, order, None, target)
+        return
+    # When most places get updates, writing only the others afterwards saves a pass over them all.
+    marks = View.new([places], UINT8)
+    yield from fill(marks, Constant(0, UINT8)).tile(target)
+    yield from levels(scatter, keys, order, marks, target)
+    grid, sizes = row_tiles(scatter, places, vectors=16)
+    rows = writing(scatter)
+    yield launch(
+        "runs.untouched",
+        grid,
+        out=rows["out"],
+        base=rows["base"],
+        marks=marks,
+        places=places,
+        empty=empty_result(scatter, target),
+        **sizes,
+    )
+
+
+def levels(
+    scatter: Scatter, keys: View, order: View, marks: View | None, target: Target
+) -> Launches:
+    """Combine the updates, then the partial results that they leave, until none are left."""
+    assert scatter.combiner is not None
+    count, inner, neutral = scatter.at.count, scatter.inner, scatter.neutral(target)
+    level = {"updates": scatter.rows(scatter.updates), "keys": keys, "order": order, "marks": marks}
+    is_wide = inner * scatter.out.dtype.itemsize > 32
+    while count > 1 or level["order"]:
+        length, each, sizes = walking(scatter, count, target) if is_wide else scanning(scatter)
+        chunks = cdiv(count, length)
+        partials = View.new([2 * chunks], keys.dtype), View.new([2 * chunks, inner], neutral.dtype)
+        yield launch(
+            "runs.walk" if is_wide else "runs.scan",
+            cdiv(chunks, each) * cdiv(inner, sizes["COLUMNS"]),
+            partials=partials if chunks > 1 else None,
+            count=count,
+            places=scatter.at.places,
+            neutral=neutral,
+            COMBINE=scatter.combiner.formula,
+            **level,
+            **sizes,
+            **writing(scatter),
+        )
+        rows = (partials[1], sizes["inner"], (), (Fixed(1),))
+        level = {"updates": rows, "keys": partials[0], "order": None, "marks": None}
+        count = 2 * chunks - 1
+        is_wide = is_wide and partials[1].size > target.cores << 12  # fewer are scanned faster
+
+
+def walking(scatter: Scatter, count: int, target: Target) -> tuple[int, int, dict[str, Any]]:
+    """The rows in a chunk, the chunks in a program, and the kernel's sizes."""
+    # A thread takes 16 bytes of a row. If one load cannot bring them, a program is one warp, so
+    # that the loads that do bring them still fall to one thread.
+    vector = vector_items(scatter.out)
+    piece = math.gcd(scatter.inner, vector)
+    warps = 4 if piece == vector else 1
+    columns = columns_of(scatter, 32 * vector)
+    each = max(1, 32 * warps * piece // columns["COLUMNS"])
+    # Enough chunks to fill the GPU a few times over; more would only add partial results.
+    length = power_of_two(count * scatter.inner // (vector * target.cores * 1024))
+    length = min(1024, max(2 * BATCH, length))
+    return (
+        length,
+        each,
+        {"warps": warps, "length": length, "CHUNKS": each, "BATCH": BATCH, **columns},
+    )
+
+
+def scanning(scatter: Scatter) -> tuple[int, int, dict[str, Any]]:
+    columns = columns_of(scatter, 8)
+    length = min(1024, 2048 // columns["COLUMNS"])
+    return length, 1, {"ROWS": length, **columns}
