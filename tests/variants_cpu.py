@@ -1,0 +1,116 @@
+"""Calls that reach the tilings that only the CPU has.
+
+As a program, it runs those named on its command line between pages that may not be touched.
+"""
+
+import ctypes
+import mmap
+import sys
+
+import numpy as np
+import reference
+from kinds import assert_matches
+from numpy.lib.array_utils import byte_bounds
+from reference import BFLOAT16
+from variants import F16, F64, counts, factors, integers, mask, normal, skewed, special
+
+import opsmith
+
+U8 = np.uint8
+EVERY_HALF = np.arange(1 << 16).astype(np.uint16).view(F16)
+
+
+def pixels(*shape):
+    return integers(*shape, high=256, dtype=U8)
+
+
+def with_infinities(x):
+    x[::3] = -np.inf
+    return x
+
+
+# fmt: off
+CALLS = {
+    "map streamed": lambda: ("masked_fill", normal(4099, 1031)[:, 1:], mask(1030), 2.5),
+    "map every half": lambda: ("shrink", EVERY_HALF, 0.0, 0.0),
+    "map rounded halves": lambda: ("logit_grad", np.full(1 << 16, 0.3, F16), EVERY_HALF[::-1]),
+    "map short rows": lambda: ("shrink", normal(701, 8, dtype=BFLOAT16)[:, 1:6], 0.5, 0.25),
+    "map short axes": lambda: ("select", mask(2, 337, 4, 2).T, pixels(2, 4, 337, 2), 7),
+    "map short positions": lambda: ("one_hot", integers(1001, low=-1, high=6), 5),
+    "map grouped positions": lambda: ("one_hot", integers(1001, high=4, dtype=U8), 3),
+    "map crossing": lambda: ("select", mask(300, 3, 70), normal(70, 3, 300).T, normal(300, 3, 70)),
+    "map checked short rows": lambda: ("masked_fill", pixels(99, 3), mask(99, 3), counts(99, 5)[:, :3] + 3),
+    "copy crossing": lambda: ("tile", normal(531, 77, dtype=F64).T, [1, 1]),
+    "copy pixels": lambda: ("reverse", pixels(5, 203, 3), 1),
+    "copy pairs": lambda: ("reverse", normal(203, 2, dtype=F64), [0]),
+    "copy every third": lambda: ("strided_slice", pixels(1000), [0], [1000], [3]),
+    "copy every other backwards": lambda: ("strided_slice", normal(999, dtype=F16), [998], [-1000], [-2]),
+    "copy far apart": lambda: ("strided_slice", normal(1000), [999], [-1001], [-9]),
+    "spread streamed": lambda: ("strided_slice_grad", normal(1030, 1025), [2060, 2051], [0, 1], [2060, 2051], [2, 2]),
+    "spread every third": lambda: ("strided_slice_grad", pixels(1001), [3001], [3000], [-3002], [-3]),
+    "spread far apart": lambda: ("strided_slice_grad", normal(3, 202)[:, ::2], [3, 701], [0, 0], [3, 701], [1, 7]),
+    "spread short rows": lambda: ("strided_slice_grad", normal(50, 3), [150, 7], [149, 0], [0, 7], [-3, 3]),
+    "gather streamed": lambda: ("gather", normal(3000, 64), integers(66_001, low=-3000, high=3000)),
+    "gather odd rows": lambda: ("gather", pixels(9000, 77), integers(1100, high=9000, dtype=np.uint16)),
+    "gather tables in turn": lambda: ("gather", normal(300, 600)[:, ::-1], integers(601, high=600), 1),
+    "gather few columns": lambda: ("gather_d", normal(300, 5, dtype=F16), 1, integers(300, 3, high=5)),
+    "gather down columns": lambda: ("gather_d", normal(9, 1031), 0, integers(4, 1031, low=-9, high=9, dtype=np.int8)),
+    "gather points": lambda: ("gather_nd", normal(9, 11, 5, 3), integers(555, 3, low=-5, high=5)),
+    "scan streamed rows": lambda: ("cumsum", counts(1030, 4096), 1, True, True),
+    "scan streamed columns": lambda: ("cumsum", counts(1027, 4112), 0, False, True),
+    "scan chained halves": lambda: ("cumsum", counts(140_001, dtype=F16), 0, True),
+    "scan chained columns": lambda: ("cumsum", counts(2, 7001, 21), 1, True, True),
+    "scan chained pairs": lambda: ("cumprod", factors(70_001, 2).astype(np.int32) | 1, 0),
+    "scan tiny rows": lambda: ("cumsum", counts(99, 6)[:, ::2], 1),
+    "scan strided rows": lambda: ("cumsum", counts(3, 505, dtype=np.int16)[:, ::5], 1),
+    "scatter direct": lambda: ("inplace_sub", counts(50_000, dtype=np.int32), skewed(40_001, 50_000), counts(40_001, dtype=np.int32)),
+    "scatter direct extremes": lambda: ("unsorted_segment_max", with_infinities(special(normal(999, 3, dtype=F16))), integers(999, low=-9, high=700), 700),
+    "scatter wide table": lambda: ("scatter_nd_add", counts(9000, 2, dtype=BFLOAT16), skewed(20_001, 9000)[:, None], counts(20_001, 2, dtype=BFLOAT16)),
+    "scatter wide table from nothing": lambda: ("unsorted_segment_prod", factors(3001), integers(3001, low=-9, high=2000), 2000),
+    "scatter sparse table": lambda: ("inplace_add", counts(600_000)[::2], skewed(20_001, 300_000), counts(20_001)),
+    "scatter tables of extremes": lambda: ("unsorted_segment_min", special(normal(70_001, dtype=F16)), skewed(70_001, 300), 333),
+    "scatter strips": lambda: ("inplace_add", counts(5, 70_001), np.array([4, 0, 4]), counts(3, 70_001)),
+    "scatter direct strips": lambda: ("inplace_update", normal(5, 70_001), np.array([4, 0, 4]), normal(3, 70_001)),
+    "scatter strided columns": lambda: ("inplace_add", counts(9, 7, 30).T, integers(21, high=30), counts(21, 7, 9)),
+    "scatter sorted rows": lambda: ("unsorted_segment_sum", counts(9001, 70), skewed(9001, 20_000), 20_000),
+    "top_k across short rows": lambda: ("top_k", special(normal(203, 11, dtype=F16)), 11),
+    "top_k across columns": lambda: ("top_k", integers(2, 500, 37, high=40, dtype=U8), 32, True, 1, False),
+    "top_k across doubles": lambda: ("top_k", special(normal(99, 9, 2, dtype=F64)), 3, True, 1),
+    "top_k long rows": lambda: ("top_k", special(normal(2, 20_003)), 300),
+    "in_top_k rows": lambda: ("in_top_k", special(normal(9, 1003, dtype=BFLOAT16)), integers(9, high=1003), 500),
+}
+# fmt: on
+
+
+def fenced(array, at_end):
+    """A copy at the same strides, whose last or first byte is next to a forbidden page."""
+    low, high = byte_bounds(array)
+    page = mmap.PAGESIZE
+    room = -((low - high) // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), U8)
+    for fence in (memory.ctypes.data, memory.ctypes.data + page + room):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence), ctypes.c_size_t(page), 0) == 0
+    offset = page + (room - (high - low)) * at_end + array.ctypes.data - low
+    copy = np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
+    copy[...] = array
+    return copy
+
+
+def check(name):
+    function, *arguments = CALLS[name]()
+    with np.errstate(all="ignore"):
+        expected = getattr(reference, function)(*(copied(value, 0) for value in arguments))
+    for at_end, threads in ((True, 2), (False, 16)):
+        opsmith.set_num_threads(threads)
+        actual = getattr(opsmith, function)(*(copied(value, at_end) for value in arguments))
+        assert_matches(actual, expected, function)
+
+
+def copied(value, at_end):
+    return fenced(value, at_end) if isinstance(value, np.ndarray) else value
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        print(name, flush=True)
+        check(name)
