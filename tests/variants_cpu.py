@@ -77,6 +77,9 @@ CALLS = {
     "top_k across columns": lambda: ("top_k", integers(2, 500, 37, high=40, dtype=U8), 32, True, 1, False),
     "top_k across doubles": lambda: ("top_k", special(normal(99, 9, 2, dtype=F64)), 3, True, 1),
     "top_k long rows": lambda: ("top_k", special(normal(2, 20_003)), 300),
+    "top_k whole rows": lambda: ("top_k", special(normal(3, 2001, dtype=F64)), 2001, True, 1, False),
+    "top_k long ties": lambda: ("top_k", np.int32([-(2**31), 0, 2**31 - 1])[integers(2, 999, high=3)], 900),
+    "top_k radix sort": lambda: ("top_k", normal(70_001, dtype=F16), 33_000),
     "in_top_k rows": lambda: ("in_top_k", special(normal(9, 1003, dtype=BFLOAT16)), integers(9, high=1003), 500),
 }
 # fmt: on

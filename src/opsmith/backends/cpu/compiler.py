@@ -4,9 +4,11 @@ Every binary exports one C function of three words. A kernel's are its task, its
 and the call's slots.
 """
 
+import gc
 import inspect
 import itertools
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -44,6 +46,19 @@ def unpack(kernel: Kernel, words: Pointer, slots: Pointer) -> dict[str, Any]:
     return {name: launch.map_leaves(argument, parameter) for name, parameter in kernel.parameters}
 
 
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """Numba makes so many objects that looking for cycles takes a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@without_collections()
 def build(kernel: Kernel, symbol: str) -> bytes:
     function = kernel.function("cpu")
     wrapper = ir.Module()

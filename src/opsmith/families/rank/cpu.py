@@ -13,8 +13,8 @@ from opsmith.families.rank.keys import as_signed
 if TYPE_CHECKING:
     from opsmith.families.rank import TopK
 
-# Up to this many winners are ordered by comparing all pairs.
-MOST_RANKED = 256
+# Up to this many winners are ordered by the task that found them; threads share a radix sort.
+MOST_RANKED = 1 << 15
 MOST_INSERTED = 32
 LANES = 16
 
@@ -95,10 +95,12 @@ def select(problem: TopK, parts: int, target: Target) -> Launches:
         parts=parts,
         block=block * LANES if block > 1 else 0,
         capacity=capacity,
-        keys=(View.new((tasks, room + maxima), key), room + maxima),
-        positions=(View.new((tasks, room), counter_for(longest)), room),
+        # After each task's candidates come its maxima, whose room then serves for sorting.
+        keys=(View.new((tasks, room + max(room, maxima)), key), room + max(room, maxima)),
+        positions=(View.new((tasks, 2 * room), counter_for(longest)), 2 * room),
+        room=room,
         total=total,
         chunk=chunk,
-        SORTED=problem.sorted,
+        is_sorted=int(problem.sorted),
         **arguments,
     )

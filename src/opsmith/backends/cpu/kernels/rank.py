@@ -21,6 +21,8 @@ from opsmith.core.dtypes import INT64, limits
 from opsmith.families.combiners import add
 from opsmith.families.rank.cpu import LANES, MOST_INSERTED
 
+MOST_COMPARED = 64
+DEEPEST = 256  # two partitions shorten a stretch by a quarter at least
 LIST_ROOM = MOST_INSERTED * LANES
 
 
@@ -97,16 +99,43 @@ def keep_best(keys: Any, positions: Any, count: int, k: int) -> int:
     return threshold
 
 
+@helper
+def partition(keys: Any, positions: Any, count: int, spare_keys: Any, spare_positions: Any) -> int:
+    """Move the better keys to the front, in their order, and count them: 0 if all are equal."""
+    following = load(keys + count, LANES)
+    threshold = threshold_for(keys, count, count // 4, count // 2)
+    above = 0
+    for i in range(0, count, LANES):
+        above += count_true(load(keys + i, LANES) > threshold)
+    store(keys + count, following)
+    # Ties go to the front only if nothing else would.
+    lowest_better = threshold + (above > 0)
+    moved = better = 0
+    for side in range(2):
+        better = moved
+        for i in range(0, count, LANES):
+            block = load(keys + i, LANES)
+            wins = block >= lowest_better
+            marks = (~wins if side else wins) & first(count - i, LANES)
+            store_marked(spare_keys + moved, block, marks)
+            store_marked(spare_positions + moved, load(positions + i, LANES), marks)
+            moved += count_true(marks)
+    for i in range(0, count, LANES):
+        store(keys + i, load(spare_keys + i, LANES), count - i)
+        store(positions + i, load(spare_positions + i, LANES), count - i)
+    return better if better < count else 0
+
+
 def select(
     task: int, values: Any, indices: Any, x: Any, inner: int, n: int, k: int, parts: int,
-    block: int, capacity: int, keys: Any, positions: Any, key_constants: Any, total: int,
-    chunk: int, KEY: Any, SORTED: bool,
+    block: int, capacity: int, keys: Any, positions: Any, room: int, key_constants: Any,
+    total: int, chunk: int, is_sorted: int, KEY: Any,
 ) -> None:  # fmt: skip
     """Bound the k-th best by the maxima of blocks, then collect from the blocks that reach it."""
     data, outer_stride, step, inner_stride = x
     candidates, places = keys[0] + task * keys[1], positions[0] + task * positions[1]
-    maxima, nothing = candidates + positions[1], worst(candidates)
-    ranks = stack(places, LANES)
+    maxima, spare, nothing = candidates + room, places + room, worst(candidates)
+    ranks, ends = stack(places, LANES), stack(task, DEEPEST)
     for piece in range(task * chunk, min(total, (task + 1) * chunk)):
         number, part = (piece, 0) if parts == 1 else divmod(piece, parts)
         plane, column = divmod(number, inner)
@@ -145,26 +174,37 @@ def select(
                         break
                     threshold += 1
             tops += LANES
-        if count > (k + k // 2 + LANES if SORTED else k):
+        if count > (k + k // 2 + LANES if is_sorted else k):
             keep_best(candidates, places, count, k)
             count = k
 
+        # Partition until the next stretch is short enough to rank by comparing all its pairs.
         first_slot = (plane * parts + part) * k * inner + column
-        for i in range(0, count, LANES):
-            rank = cast(iota(LANES), places) + i
-            if SORTED:
-                mine, own = load(candidates + i, LANES), rank
-                rank = zeros(places, LANES)
-                for j in range(count):
-                    other = load(candidates + j, 1)
-                    rank = where((other > mine) | ((other == mine) & (own > j)), rank + 1, rank)
-            keep = (rank < k) & first(count - i, LANES)
-            store_marked(ranks, rank, keep)
-            store_marked(places + i, load(places + i, LANES), keep)
-            for j in range(count_true(keep)):
-                slot = first_slot + ranks[j] * inner
-                values[slot] = row[places[i + j] * step]
-                indices[slot] = start + places[i + j]
+        low, depth, ends[0] = 0, 0, count
+        while low < k:
+            high, compares = ends[depth], is_sorted
+            if compares and high - low > MOST_COMPARED:
+                compares = partition(candidates + low, places + low, high - low, maxima, spare)
+                if compares:
+                    depth += 1
+                    ends[depth] = low + compares
+                    continue
+            for i in range(low, high, LANES):
+                rank = own = cast(iota(LANES), places) + i
+                if compares:
+                    mine, rank = load(candidates + i, LANES), zeros(places, LANES) + low
+                    for j in range(low, high):
+                        other = load(candidates + j, 1)
+                        is_ahead = (other > mine) | ((other == mine) & (own > j))
+                        rank = where(is_ahead, rank + 1, rank)
+                keep = (rank < k) & first(high - i, LANES)
+                store_marked(ranks, rank, keep)
+                store_marked(spare, load(places + i, LANES), keep)
+                for j in range(count_true(keep)):
+                    slot = first_slot + ranks[j] * inner
+                    values[slot] = row[spare[j] * step]
+                    indices[slot] = start + spare[j]
+            low, depth = high, depth - 1
 
 
 def insert(
