@@ -24,6 +24,7 @@ FLOATS = (*HALVES, FLOAT32, FLOAT64)
 NUMBERS = INTEGERS + FLOATS
 ALL = (BOOL, *NUMBERS)
 BY_NAME = {dtype.name: dtype for dtype in ALL}
+CANONICAL = {dtype: dtype for dtype in ALL}  # NumPy takes microseconds to name a dtype
 
 # Counts and offsets below this are held in 32 bits, with room for a tile past the end.
 NARROW_LIMIT = 2**31 - 2**20
@@ -31,6 +32,8 @@ NARROW_LIMIT = 2**31 - 2**20
 
 def as_dtype(value: Any, argument: str = "dtype") -> DType:
     """The dtype that a name, a NumPy dtype or a PyTorch dtype stands for."""
+    if isinstance(value, np.dtype) and value in CANONICAL:
+        return CANONICAL[value]
     name = str(value).removeprefix("torch.")
     if name not in BY_NAME:
         try:

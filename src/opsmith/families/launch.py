@@ -138,18 +138,20 @@ def fault_error(launches: Sequence[Launch], record: bytes) -> Exception:
     return guard.error(item, bound)
 
 
-def leaves(value: Any) -> Iterator[Any]:
+def leaves(values: tuple[Any, ...]) -> list[Any]:
     """The members of nested tuples, in order."""
-    if isinstance(value, tuple):
-        for member in value:
-            yield from leaves(member)
-    else:
-        yield value
+    found = []
+    for value in values:
+        if type(value) is tuple:
+            found += leaves(value)
+        else:
+            found.append(value)
+    return found
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map_leaves(function, member) for member in value)
+    if type(value) is tuple:
+        return tuple([map_leaves(function, member) for member in value])
     return function(value)
 
 

@@ -1,5 +1,6 @@
 """Binds a plan to its binaries and to a kind of array, giving a function of the operands."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,9 @@ from opsmith.runtime.plan import Plan
 
 Run = Callable[..., Any]
 
+# Plans that differ only in their sizes have the same source.
+compiled = functools.lru_cache(maxsize=256)(compile)
+
 
 def define(name: str, parameters: str, body: list[str], scope: dict[str, Any]) -> Run:
     """Build a function from source, as `dataclasses` does.
@@ -25,7 +29,7 @@ def define(name: str, parameters: str, body: list[str], scope: dict[str, Any]) -
     small call has only a microsecond or two to spend.
     """
     source = "\n    ".join([f"def {name}({parameters}):", *body])
-    exec(compile(source, f"<opsmith.{name}>", "exec"), scope)
+    exec(compiled(source, f"<opsmith.{name}>", "exec"), scope)
     function: Run = scope.pop(name)
     return function
 
