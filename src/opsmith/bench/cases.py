@@ -127,9 +127,12 @@ def listed_cases(device: str) -> list[Problem]:
 def fewest_bytes(case: Problem, result_bytes: int) -> int:
     """What a listed case must move: each operand and its first result, once.
 
-    The listed slices and gathers touch nearly every cache line of their source, so all of it
+    The listed slices and gathers of columns touch every cache line of their source, so all of it
     counts. That does not hold for an arbitrary call, which is why sweeps report no floor.
     """
+    if case.function == "gather" and case.arguments[2] == 0:
+        table, indices = case.operands
+        return min(table.nbytes, result_bytes) + indices.nbytes + result_bytes
     if case.in_place:
         _, indices, rows = case.operands
         return indices.nbytes + rows.nbytes * (2 if case.function == "inplace_update" else 3)
