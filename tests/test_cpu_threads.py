@@ -1,4 +1,4 @@
-"""Worker threads, ours and PyTorch's, survive forks, concurrent callers and the interpreter's exit."""
+"""Worker threads, ours and PyTorch's, survive forks, concurrent callers and exit."""
 
 import os
 

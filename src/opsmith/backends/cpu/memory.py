@@ -193,7 +193,7 @@ def load_groups(pointer: Pointer, lanes: int, count: Any, step: int, group: Any,
             return load_raw(pointer + start, lanes)
         # Each item's distance from the first group's far end, in the direction of travel.
         origin, sign = (min(group), 1) if step > 0 else (max(group), -1)
-        distances = constant([(start + lane - origin) * sign for lane in range(lanes)], INT32)
+        distances: Any = constant([(start + lane - origin) * sign for lane in range(lanes)], INT32)
         reach = scalar((count - 1) * abs(step) + max(group) - min(group))
         return load_raw(pointer + start, lanes, distances <= reach)
 

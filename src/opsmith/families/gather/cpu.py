@@ -31,7 +31,7 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
     if index[-1] == 0 and source[-1] == 1 and shape[-1] * size <= LONGEST_WHOLE_ROW:
         row_bytes *= shape[-1]
         shape, (out, source, index) = merge_axes(shape[:-1], [s[:-1] for s in strides])
-    elif index[-1] == 0 and shape[-1] >= 16:
+    elif index[-1] == 0 and shape[-1] >= 4:
         tasks, chunk = target.share(problem.out.size, 2 * size)
         return launch(
             "gather.runs",
@@ -42,7 +42,7 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
             walk_axes=walk_table(shape, strides),
             total=problem.out.size,
             chunk=chunk,
-            LANES=16,
+            LANES=max(16, 32 // size),
             **problem.at.arguments(problem.strides),
         )
 

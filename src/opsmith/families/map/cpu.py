@@ -172,7 +172,9 @@ def walk(
     steps = steps or [shuffled(s[-1]) for s in strides]
     groups = groups or [(0,)] * len(strides)
     by_item = not all(isinstance(step, Fixed) for step in steps)
-    tasks, chunk = target.share(total, max(2 * size, 8 * by_item) * len(groups[0]))
+    # An item costs as much as moving this many bytes.
+    cost = 32 if "log" in shared["FORMULA"].__code__.co_names else max(2 * size, 16 * by_item)
+    tasks, chunk = target.share(total, cost * len(groups[0]))
     is_plain = steps[0] == Fixed(1) and len(groups[0]) == 1
     is_large = out.buffer.nbytes > 2 * CACHED_BYTES
     is_long = shape[-1] * len(groups[0]) * size >= 16 * LINE_BYTES

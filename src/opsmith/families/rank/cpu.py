@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from opsmith.core.dtypes import counter_for
 from opsmith.core.view import View
-from opsmith.families.launch import Launch, Launches, Target, cdiv, launch
+from opsmith.families.launch import Launches, Target, cdiv, launch
 from opsmith.families.map.cpu import shuffled
 from opsmith.families.rank.keys import as_signed
 
@@ -23,17 +23,17 @@ def tile(problem: TopK, target: Target) -> Launches:
     outer, n, inner = problem.x.shape
     rows, k = outer * inner, problem.k
     wanted, _ = target.share(problem.x.size, problem.x.dtype.itemsize)
-    parts = min(cdiv(min(wanted, target.cores), rows), n // (64 * k))
     is_short = rows >= LANES // 2 and n * (k + 6) <= 1500
-    if k <= MOST_INSERTED and (is_short or inner >= LANES // 2) and n < 2**31:
-        yield insert(problem, target)
-    elif parts > 1:
+    inserts = k <= MOST_INSERTED and (is_short or inner >= LANES // 2) and n < 2**31
+    find, pieces = (insert, cdiv(rows, LANES)) if inserts else (select, rows)
+    parts = min(cdiv(min(wanted, target.cores), pieces), n // (64 * k))
+    if parts > 1:
         candidates = problem.candidates(parts * k)
-        yield from select(candidates, parts, target)
+        yield from find(candidates, parts, target)
         # The order must not depend on the number of parts, which follows the threads.
         yield from problem.among(candidates, target)
     elif k <= MOST_RANKED or not problem.sorted:
-        yield from select(problem, 1, target)
+        yield from find(problem, 1, target)
     elif 2 * k > n:
         yield from problem.by_sorting(target)
     else:
@@ -42,16 +42,16 @@ def tile(problem: TopK, target: Target) -> Launches:
         yield from problem.among(candidates, target, by_sorting=True)
 
 
-def insert(problem: TopK, target: Target) -> Launch:
+def insert(problem: TopK, parts: int, target: Target) -> Launches:
     """A row to each lane, for rows that are short or that lie across the cache lines."""
     x, values = problem.x, problem.values
     if x.shape[2] < min(x.shape[0], LANES // 2):
         x, values = x.permute((2, 1, 0)), values.permute((2, 1, 0))
     planes, n, width = x.shape
-    total = planes * cdiv(width, LANES)
-    tasks, chunk = target.share(total, n * LANES * (x.dtype.itemsize + 8))
+    total = planes * parts * cdiv(width, LANES)
+    tasks, chunk = target.share(total, n // parts * LANES * (x.dtype.itemsize + 8))
     arguments = problem.arguments()
-    return launch(
+    yield launch(
         "rank.insert",
         tasks,
         values=as_signed(values),
@@ -62,7 +62,8 @@ def insert(problem: TopK, target: Target) -> Launch:
         x_step=shuffled(x.strides[2]),
         width=width,
         n=n,
-        k=problem.k,
+        k=problem.k // parts,
+        parts=parts,
         key_constants=arguments["key_constants"],
         total=total,
         chunk=chunk,
@@ -101,6 +102,7 @@ def select(problem: TopK, parts: int, target: Target) -> Launches:
         room=room,
         total=total,
         chunk=chunk,
-        is_sorted=int(problem.sorted),
+        # `insert` always sorts, and the order must not depend on which kernel comes last.
+        is_sorted=int(problem.sorted or k <= MOST_INSERTED),
         **arguments,
     )

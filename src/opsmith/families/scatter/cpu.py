@@ -7,7 +7,7 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from opsmith.core.dtypes import FLOATS, INT64, UINT8
-from opsmith.core.lang import identity
+from opsmith.core.lang import Block, identity
 from opsmith.core.view import View
 from opsmith.families.launch import Fixed, Launch, Launches, Target, cdiv, launch, power_of_two
 from opsmith.families.map import Map, fill
@@ -91,12 +91,21 @@ def in_strips(scatter: Scatter, target: Target) -> dict[str, Any]:
     return {"strips": cdiv(scatter.inner, width), "width": width, "ahead": ahead}
 
 
+def at_least(a: Block, b: Block) -> Block:
+    return a >= b
+
+
+def at_most(a: Block, b: Block) -> Block:
+    return a <= b
+
+
 def through_tables(scatter: Scatter, target: Target) -> Launches:
     """For many updates to few places: stretches of them go to tables, which are then combined."""
     assert scatter.combiner is not None
     count, places, inner = scatter.at.count, scatter.at.places, scatter.inner
     neutral = scatter.neutral(target)
-    tables = max(1, min(MOST_TABLES, count // (8 * places), count * inner >> 15))
+    most = min(MOST_TABLES, count // (8 * places), count * inner >> 15)
+    tables = power_of_two(most // 2 + 1)  # which most thread counts divide
     # A spare stretch keeps one thread's prefetcher out of the next table.
     stride, marks_stride = (cdiv(n, 64) * 64 + 256 * (tables > 1) for n in (places * inner, places))
     # Without marks, a place that was never hit would be taken for one that holds the neutral.
@@ -112,9 +121,10 @@ def through_tables(scatter: Scatter, target: Target) -> Launches:
     points = yield from scatter.at.listed(target)
     out, updates = yield from both_rows(scatter, target)
     reading = {"updates": updates, "count": count, **points}
-    chooses = not scatter.combiner.rounds and inner <= 2 and neutral.dtype in FLOATS
+    is_settled = not scatter.combiner.rounds and inner == 1 and count >= 32 * places * tables
+    keeps = (at_least if scatter.combiner.neutral < 0 else at_most) if is_settled else None
     chunk = cdiv(count, tables)
-    yield launch("scatter.accumulate", tables, chunk=chunk, CHOOSES=chooses, **shared, **reading)
+    yield launch("scatter.accumulate", tables, chunk=chunk, KEEPS=keeps, **shared, **reading)
     if marked:
         yield from scatter.prefill(target)
     tasks, chunk = target.share(places, tables * inner * 16)

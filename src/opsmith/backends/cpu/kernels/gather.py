@@ -81,13 +81,16 @@ def runs(
     """Copy runs of items that share a point and lie `step` apart."""
     flat, stop = task * chunk, min(total, (task + 1) * chunk)
     while flat < stop:
-        (target, table, point), column, _ = seek((out, source, index), walk_axes, flat)
-        length = min(walk_axes[0] - column, stop - flat)
-        offset, is_bad = resolve(point, axes)
-        if is_bad:
-            report_point(fault, point, axes)
-            return
-        for done in range(0, length, LANES):
-            items = load(table + (offset + done * step), LANES, length - done, step)
-            store(target + done, items, length - done)
-        flat += length
+        cursors, column, rows_left = seek((out, source, index), walk_axes, flat)
+        while rows_left and flat < stop:
+            target, table, point = cursors
+            length = min(walk_axes[0] - column, stop - flat)
+            offset, is_bad = resolve(point, axes)
+            if is_bad:
+                report_point(fault, point, axes)
+                return
+            for done in range(0, length, LANES):
+                items = load(table + (offset + done * step), LANES, length - done, step)
+                store(target + done, items, length - done)
+            cursors = next_row(cursors, walk_axes, column)
+            flat, column, rows_left = flat + length, 0, rows_left - 1

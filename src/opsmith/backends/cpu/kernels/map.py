@@ -28,7 +28,7 @@ def advanced(cursor: Any, step: Any, column: Any, done: Any) -> tuple[Any, Any]:
 
 @traced
 def read(row: Any, steps: Any, groups: Any, column: Any, done: Any, lanes: int, count: Any) -> Any:
-    """A block of each operand (a pointer, a constant or a position), as often as a group is long."""
+    """For each item of a group, a block of each operand: a pointer, constant or position."""
 
     def block(cursor: Any, step: Any, group: Any, part: int) -> Any:
         if getattr(cursor, "lanes", 0):

@@ -209,15 +209,16 @@ def select(
 
 def insert(
     task: int, values: Any, indices: Any, x: Any, x_strides: Any, out_strides: Any, x_step: int,
-    width: int, n: int, k: int, key_constants: Any, total: int, chunk: int, KEY: Any,
+    width: int, n: int, k: int, parts: int, key_constants: Any, total: int, chunk: int, KEY: Any,
 ) -> None:  # fmt: skip
     """Give each row a lane, and insert its items one by one into the list of its best."""
     best, places = stack(key_constants[0], LIST_ROOM), stack(iota(1), LIST_ROOM)
     for piece in range(task * chunk, min(total, (task + 1) * chunk)):
-        plane, number = divmod(piece, (width + LANES - 1) // LANES)
-        count = min(LANES, width - number * LANES)
-        rows = x + (plane * x_strides[0] + number * LANES * x_step)
-        for i in range(n):
+        stretch, number = divmod(piece, (width + LANES - 1) // LANES)
+        plane, part = (stretch, 0) if parts == 1 else divmod(stretch, parts)
+        count, start = min(LANES, width - number * LANES), part * (n // parts)
+        rows = x + (plane * x_strides[0] + start * x_strides[1] + number * LANES * x_step)
+        for i in range(n - start if part == parts - 1 else n // parts):
             prefetch(rows + (i + 16) * x_strides[1])
             key = read_keys(rows + i * x_strides[1], x_step, 0, count, KEY, key_constants)
             if i < k or count_true(key > load(best + (k - 1) * LANES, LANES)):
@@ -232,11 +233,12 @@ def insert(
                     store(best + i * LANES, moving)
                     store(places + i * LANES, origin)
         for j in range(k):
-            slot = plane * out_strides[0] + j * out_strides[1] + number * LANES * out_strides[2]
+            slot = plane * out_strides[0] + (part * k + j) * out_strides[1]
+            slot += number * LANES * out_strides[2]
             for lane in range(count):
                 position = places[j * LANES + lane]
                 values[slot] = rows[lane * x_step + position * x_strides[1]]
-                indices[slot] = position
+                indices[slot] = start + position
                 slot += out_strides[2]
 
 

@@ -13,7 +13,6 @@ from opsmith.backends.cpu.memory import (
     store,
 )
 from opsmith.backends.cpu.vectors import apply, cast, count_true, iota, spread, store_marked
-from opsmith.core.dtypes import signed
 
 
 def columns(rows: Any, row: Any, column: Any) -> tuple[Any, Any]:
@@ -43,16 +42,10 @@ def ask_for(rows: Any, row: Any, column: Any, lanes: int) -> None:
     prefetch(columns(rows, row, column)[0], lanes + 1)
 
 
-@traced
-def differ(a: Any, b: Any) -> Any:
-    bits = signed(a.dtype.itemsize)
-    return count_true(a.view(bits) != b.view(bits))
-
-
 def accumulate(
     task: int, totals: Any, marks: Any, marks_stride: int, stride: int, updates: Any, index: Any,
     index_step: int, axes: Any, fault: Any, count: int, places: int, inner: int, neutral: Any,
-    chunk: int, COMBINE: Any, CHOOSES: bool, WRAP: bool, LANES: int,
+    chunk: int, COMBINE: Any, KEEPS: Any, WRAP: bool, LANES: int,
 ) -> None:  # fmt: skip
     """Combine one stretch of the updates, in order, into a table of its own."""
     totals += task * stride
@@ -77,10 +70,10 @@ def accumulate(
             total = totals + (place * width + column)
             items = cast(read(updates, j, column, width, LANES), neutral)
             before = load(total, LANES, width - column)
-            after = apply(COMBINE, before, items)
             # An extreme seldom changes, and the next update of its place would wait for the store.
-            if not CHOOSES or differ(before, after):
-                store(total, after, width - column)
+            if KEEPS is not None and count_true(apply(KEEPS, before, items)):
+                continue
+            store(total, apply(COMBINE, before, items), width - column)
 
 
 def finish(

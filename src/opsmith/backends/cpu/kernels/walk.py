@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opsmith.backends.cpu.blocks import traced
+from opsmith.backends.cpu.blocks import scalar, traced
 from opsmith.backends.cpu.memory import get_item
 from opsmith.backends.cpu.tracing import helper
 
@@ -21,16 +21,23 @@ def moved(cursors: Any, strides: Any, distance: Any) -> Any:
     )
 
 
+@traced
+def split(number: Any, size: Any) -> Any:
+    """`divmod` of positive numbers, without the cost of Python's rule for signs."""
+    number, size = scalar(number), scalar(size)
+    return number // size, number % size
+
+
 @helper
 def seek(origin: Any, axes: Any, flat: int) -> Any:
     """The cursors at item `flat`, its column, and how many rows its plane has left."""
-    column, rest = flat % axes[0], flat // axes[0]
+    rest, column = split(flat, axes[0])
     cursors = moved(origin, axes + 1, column)
     axis = axes + (len(origin) + 1)
-    rows_left = axis[0] - rest % axis[0]
+    rows_left = axis[0] - split(rest, axis[0])[1]
     while rest:
-        cursors = moved(cursors, axis + 1, rest % axis[0])
-        rest //= axis[0]
+        rest, position = split(rest, axis[0])
+        cursors = moved(cursors, axis + 1, position)
         axis += len(origin) + 1
     return cursors, column, rows_left
 
