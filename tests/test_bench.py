@@ -12,9 +12,16 @@ from opsmith.bench.libraries import Eager, Jax, Library, OnNumpy
 from opsmith.bench.problem import Operand, Problem
 from opsmith.bench.race import Outcome, Race
 from opsmith.bench.record import Record
+from opsmith.bench.report import report
+from opsmith.bench.selection import choose_draws, take_shard
 from opsmith.bench.timing import Timing
 
 SMALL = Problem("small", "cumsum", (Operand((8, 16)), 1))
+
+
+def timed(name, **medians):
+    times = {who: Timing(time, time, time, 5, 1) for who, time in medians.items()}
+    return Outcome(name, "", None, times_us=times)
 
 
 def test_both_devices_have_the_same_51_cases():
@@ -74,12 +81,87 @@ def test_a_failing_peer_does_not_end_the_race():
 
 
 def test_means_are_geometric_and_leave_small_calls_out_of_the_large():
-    def outcome(name, **medians):
-        times = {who: Timing(time, time, time, None, 1) for who, time in medians.items()}
-        return Outcome(name, "", None, times_us=times)
-
     record = Record("cpu", ["ours"], ["eager", "jax"], 1, None, None, {})
-    record.cases = [outcome("scan/a", ours=1, eager=8, jax=4), outcome("small/b", ours=1, eager=2)]
+    record.cases = [timed("scan/a", ours=1, eager=8, jax=4), timed("small/b", ours=1, eager=2)]
     means = record.means("ours")
     assert means["all"] == pytest.approx({"eager": 4, "best": 8**0.5})
     assert means["large"] == pytest.approx({"eager": 8, "best": 4})
+
+
+def test_in_top_k_is_left_out_of_its_family():
+    record = Record("cpu", ["ours"], ["eager"], 1, None, None, {})
+    record.cases = [timed("top_k/a", ours=1, eager=2), timed("top_k/in_top_k", ours=1, eager=8)]
+    means = record.means("ours")
+    assert (means["top_k"]["best"], means["large"]["best"]) == pytest.approx((2, 4))
+
+
+@pytest.mark.parametrize("number", range(29), ids=sweep.function_of)
+def test_the_gpu_generator_makes_valid_inputs(number):
+    problem = sweep.draw(4, number, 1 << 12)
+    stored = data.TorchSource(problem.seed, "cpu").generate(problem)
+    wanted = [(operand.stored_shape, f"torch.{operand.dtype}") for operand in problem.operands]
+    assert [(tuple(array.shape), str(array.dtype)) for array in stored] == wanted
+    checking.expected(problem, stored, Eager("cpu"))  # raises on an index out of range
+
+
+@pytest.mark.parametrize(
+    ("indices", "fault"),
+    [
+        ([1, 2], None),
+        ([2, 1], "tied values are not in index order"),
+        ([1, 3], "the indices do not point at the values"),
+        ([1, 4], "the indices have the wrong shape or range"),
+    ],
+)
+@pytest.mark.parametrize("referee", [Eager("cpu"), Library("cpu")], ids=["eager", "numpy"])
+def test_the_indices_of_top_k_are_checked(referee, indices, fault):
+    problem, stored = Problem("", "top_k", (Operand((4,)), 2)), [np.float32([0, 7, 7, 1])]
+    result, want = (
+        (np.float32([7, 7]), np.array(indices)),
+        checking.expected(problem, stored, referee),
+    )
+    assert checking.mismatch(problem, stored, result, want, referee) == fault
+
+
+def test_an_in_place_call_leaves_the_shared_inputs_alone():
+    problem = Problem("", "inplace_add", (Operand((2,)), Operand((1,), "int64"), Operand((1,))))
+    stored = [np.float32([0, 0]), np.int64([1]), np.float32([5])]
+    for library in (OnNumpy("cpu"), Eager("cpu"), Library("cpu")):
+        assert library.prepare(problem, stored)().tolist() == [0, 5]
+    assert not stored[0].any()
+
+
+def test_a_draw_is_the_same_alone_and_in_a_shard():
+    draws = choose_draws([], 7, 20, [], 1 << 20)
+    assert choose_draws([], 7, 20, [17], 1 << 20) == [draws[17]]
+    shards = [draw.name for i in (1, 2, 3) for draw in take_shard(draws, f"{i}/3")]
+    assert sorted(shards) == sorted(draw.name for draw in draws)
+
+
+def test_a_sweep_puts_the_worst_first_and_excuses_small_calls():
+    record = Record("cpu", ["ours"], ["eager"], 1, 0, None, {"cpu": "any"})
+    record.cases = [
+        timed("#0", ours=10, eager=20),
+        timed("#1", ours=10, eager=5),
+        timed("#2", ours=2, eager=0.5),
+    ]
+    text = report(record, 80)
+    assert text.index("#2") < text.index("#1") < text.index("#0")
+    assert "2 of 3 draws (66.7%)" in text
+    assert "the worst ratio is 0.50" in text
+
+
+def test_the_gpu_table_shows_every_peer_uncut():
+    peers = ["eager", "compile", "jax", "cupy", "flaggems", "flashinfer"]
+    case = timed("scatter/segment_sum zipf bf16", ours=400, eager=370934, compile=1200)
+    case.floor_bytes, case.target_us, case.peer_errors = 600_000_000, 410, {"cupy": "no bfloat16"}
+    case.peak_bytes = {"ours": 51 << 20, "eager": 1126 << 20}
+    record = Record("cuda", ["ours"], peers, 1, None, 3000, {"gpu": "any"}, cases=[case])
+    lines = report(record, 80).splitlines()
+    assert max(map(len, lines)) <= 80
+    assert [
+        line.removeprefix(case.name).split() for line in lines if line.startswith(case.name)
+    ] == [
+        ["400", "927", "3.00", "50%", "410", "5.0", "51/1126"],
+        ["370934", "1200", "-", "failed", "-", "-"],
+    ]

@@ -35,6 +35,20 @@ def test_a_sweep_lists_its_draws():
     assert "2 of 2 results are correct" in result.output
 
 
+def test_a_wrong_result_is_shown_and_fails_the_run(monkeypatch):
+    monkeypatch.setattr(opsmith, "cumsum", opsmith.cumprod)
+    result = CliRunner().invoke(app, ["bench", "small/cumsum", *QUICK])
+    assert result.exit_code == 1
+    assert "WRONG/WRONG" in result.output
+    assert "0 of 1 results are correct" in result.output
+
+
+@pytest.mark.parametrize(("passed", "status"), [(True, 0), (False, 1)])
+def test_the_demo_sets_the_exit_status(monkeypatch, passed, status):
+    monkeypatch.setattr("opsmith.demo.run_demo", lambda: passed)
+    assert CliRunner().invoke(app, ["demo"]).exit_code == status
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -88,6 +88,7 @@ def mean_table(record: Record, width: int) -> list[str]:
         [f"x {rival}"]
         + ["/".join(figure(mean.get(group, {}).get(rival)) for mean in means) for group in groups]
         for rival in ("eager", "best")
+        if rival == "best" or rival in record.peers
     ]
     labels = [{"top_k": "top_k, without in_top_k"}.get(group, group) for group in groups]
     return tables(["geometric mean", *labels], [columns], width) if groups else []
