@@ -24,6 +24,7 @@ from opsmith.families.launch import Fixed, Pointer, Target, fault_error, map_lea
 # So few multiprocessors that small inputs reach the variants made for large ones.
 SMALL_GPU = Target("sm_90", cores=2)
 GUARD_BYTES = 256
+RUBBISH = 0x7B  # makes huge floats, keys and offsets, so that any use of it shows
 
 
 def block(data, dtype):
@@ -49,7 +50,7 @@ class Warps:
 
     def allocate(self, size):
         start = self.memory.size
-        self.memory = np.concatenate([self.memory, np.full(int(data_of(size)), 0xA5, np.uint8)])
+        self.memory = np.concatenate([self.memory, np.full(int(data_of(size)), RUBBISH, np.uint8)])
         assert self.memory.size <= 48 << 10
         return block(start, tl.int32)
 
@@ -132,7 +133,7 @@ def load_with_rubbish(self, pointers, mask, other, *settings):
     if other is None:
         dtype = pointers.get_element_ty()
         rubbish = np.empty(pointers.data.shape, interpreter._get_np_dtype(dtype))
-        rubbish.view(np.uint8)[...] = 0x5B
+        rubbish.view(np.uint8)[...] = RUBBISH
         other = TensorHandle(rubbish, dtype)
     return masked_load(self, pointers, mask, other, *settings)
 
@@ -180,10 +181,10 @@ def run_launch(launch, addresses):
 
 def guarded(size):
     """Aligned memory full of rubbish, and a check that nothing wrote around it."""
-    memory = np.full(size + 3 * GUARD_BYTES, 0xA5, np.uint8)
+    memory = np.full(size + 3 * GUARD_BYTES, RUBBISH, np.uint8)
     start = GUARD_BYTES + -memory.ctypes.data % GUARD_BYTES
     around = memory[:start], memory[start + size :]
-    return memory[start : start + size], lambda: all((part == 0xA5).all() for part in around)
+    return memory[start : start + size], lambda: all((part == RUBBISH).all() for part in around)
 
 
 def call(name, *args, **kwargs):

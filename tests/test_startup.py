@@ -68,3 +68,17 @@ def test_a_new_scalar_compiles_nothing(tmp_path, calls):
     program = f"import numpy as np, opsmith; x = np.ones(100); {calls}"
     output_of(program, OPSMITH_CACHE_DIR=tmp_path)
     assert len(list(tmp_path.iterdir())) == 2  # the kernel, and the runner that all kernels share
+
+
+def test_binaries_load_into_a_fragmented_address_space():
+    program = """
+        import mmap, numpy as np, opsmith
+        opsmith.cumsum(np.ones(9))
+        pages = [mmap.mmap(-1, 4096, prot=0) for _ in range(20000)]
+        wide_gap = mmap.mmap(-1, 8 << 30, prot=0)
+        del pages[::2]  # holes of one page, far from any room for a larger section
+        for dtype in ("f4", "f2", "i4", "i8"):
+            x = np.ones((64, 64), dtype)
+            print(int(opsmith.cumsum(x, 1)[0, -1] + opsmith.top_k(x, 3)[1][0, -1]))
+    """
+    assert output_of(program).split() == ["66"] * 4

@@ -132,6 +132,7 @@ CALLS = {
     "top_k many": lambda c: ("top_k", normal(2, 70_000), 2048),
     "top_k clustered": lambda c: ("top_k", 1 + integers(2, 20_000, high=5000, dtype=F32) * F32(2**-23), 1000, True, 1, False),
     "top_k retrieval": lambda c: ("top_k", normal(c * 150_000), 1000),
+    "top_k few of very many": lambda c: ("top_k", counts(4_195_329, dtype=np.int8), 3),
     "top_k whole row": lambda c: ("top_k", integers(c, 300, low=-(2**63), high=2**63), 300),
     "top_k by radix": lambda c: ("top_k", special(normal(2, c * 500 + 20_000)), 5000),
     "top_k by radix with ties": lambda c: ("top_k", integers(c * 500 + 30_000, high=9, dtype=np.uint16), 9000, True, 0, False),

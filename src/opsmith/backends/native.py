@@ -31,7 +31,8 @@ def llvm() -> Any:
 def machine(cpu: str = "", features: str = "") -> Any:
     """A code generator; by default for any CPU of this architecture."""
     target = llvm().Target.from_default_triple()
-    return target.create_target_machine(cpu, features, 3, "pic", "small", jit=True)
+    # The loader may map a binary's code and its constants any distance apart.
+    return target.create_target_machine(cpu, features, 3, "static", "large", jit=True)
 
 
 @functools.cache

@@ -89,7 +89,7 @@ def descend(problem: TopK, target: Target) -> Launches:
         groups = cdiv(n, group)
         stride = Multiple(cdiv(groups, 4) * 4, 4)  # padded with the worst key
         maxima = View.new([rows, stride.value], arguments["key_constants"][0].dtype)
-        each = min(max(1, TILE // group), max(16, power_of_two(groups)))
+        each = min(max(4, TILE // group), max(16, power_of_two(groups)))  # covers the padding
         yield launch(
             "rank.group_maxima",
             rows * cdiv(groups, each),

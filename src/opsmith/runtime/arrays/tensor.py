@@ -84,3 +84,4 @@ class TorchKind(OwnKind):
 
 
 TORCH = TorchKind()
+FINGERPRINTS[torch.Tensor] = fingerprint
