@@ -202,3 +202,24 @@ def test_a_fill_value_is_converted_up_to_the_limits(device_kind, fill, form):
     for value in overflowing:
         with pytest.raises(ValueError, match=f"masked_fill: value .* {dtype}, whose limits are"):
             device_kind.call("masked_fill", x, mask, VALUE_FORMS[form](value, source))
+
+
+class Three:
+    def __index__(self):
+        return 3
+
+
+def test_mixed_python_and_numpy_values_mean_what_they_say():
+    assert opsmith.select([True, False], [1, 2], np.float32(9)).dtype == np.float32
+    assert opsmith.gather(X[0], [np.uint64(1), -1]).tolist() == [1, 3]
+    assert opsmith.masked_fill(X[0], MASK, [torch.tensor(-np.inf)])[0] == -np.inf
+    assert opsmith.top_k(X[0], Three())[1].tolist() == [3, 2, 1]
+    assert opsmith.range(0, np.int64(1), 0.5, dtype="float32").tolist() == [0, 0.5]
+
+
+def test_jax_without_64_bits_gets_an_error_rather_than_a_cut_integer():
+    jax = pytest.importorskip("jax")
+    with jax.enable_x64(False):
+        assert opsmith.top_k(jax.numpy.array([1.0, 3.0]), 1)[1].tolist() == [1]
+        with pytest.raises(ValueError, match=r"select.*1099511627776.*int32"):
+            opsmith.select(jax.numpy.array([True]), 2**40, 0)

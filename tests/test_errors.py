@@ -79,7 +79,6 @@ TYPE_ERRORS = [
     ("gather", (X, ROW), "indices*float32*int64"),
     ("gather", (X, [0.0]), "indices*float64*int64"),
     ("gather", (X, [True, False]), "indices*bool*int64"),
-    ("gather", (X, [2**64]), "indices*64 bits"),
     ("scatter_nd_add", (X, PAIR[:, None], INTS), "updates*int32*float32"),
     ("inplace_add", (MASK, PAIR, MASK), "x*bool*int8"),
     ("unsorted_segment_min", (MASK, PAIR, 2), "x*bool*int8"),
@@ -218,3 +217,35 @@ def test_a_forward_mode_tangent_is_not_silently_dropped():
         dual = torch.autograd.forward_ad.make_dual(torch.ones(3), torch.ones(3))
         with pytest.raises(ValueError, match="x requires a gradient"):
             opsmith.cumsum(dual)
+
+
+def freed_view():
+    view = torch.ones(100)[4:]
+    view.untyped_storage().resize_(0)
+    return view
+
+
+def read_only_big_endian():
+    x = X.astype(">f4")
+    x.flags.writeable = False
+    return x
+
+
+ODD_CALLS = [
+    (TypeError, "range: delta is 0.5", lambda: opsmith.range(0, np.int64(3), 0.5)),
+    (TypeError, "range: limit", lambda: opsmith.range(np.int32(0), np.float32(1))),
+    (IndexError, "gather: indices holds 18446744073709551616", lambda: opsmith.gather(X, [2**64])),
+    (TypeError, "shrink: lambd", lambda: (opsmith.shrink(X, 1), opsmith.shrink(X, [1]))),
+    (ValueError, "logit: x has no storage", lambda: opsmith.logit(freed_view())),
+    (TypeError, "logit: x is inside", lambda: torch.vmap(opsmith.logit)(torch.ones(2, 2))),
+    (TypeError, "logit: x is a list", lambda: opsmith.logit([torch.ones(2, requires_grad=True)])),
+    (ValueError, "x is read-only", lambda: opsmith.inplace_add(read_only_big_endian(), [0], ROW)),
+    (ValueError, r"strides\[0\] is 0", lambda: opsmith.strided_slice_v2(X, [0], [8], [1], [0])),
+    (MemoryError, "too large", lambda: opsmith.strided_slice_grad(X[0], [2**70], [0], [3], [1])),
+]
+
+
+@pytest.mark.parametrize(("error", "message", "call"), ODD_CALLS)
+def test_an_odd_call_is_refused_by_name(error, message, call):
+    with pytest.raises(error, match=message):
+        call()

@@ -64,6 +64,22 @@ def test_cumprod_overflows_only_where_its_result_does(device_kind):
     np.testing.assert_allclose(products, [1e-30, 1, 1e30, 1], rtol=1e-5)
 
 
+@pytest.mark.parametrize("count", [100, 20_000])
+@pytest.mark.parametrize("width", [1, 16])
+def test_a_segment_product_overflows_only_where_its_running_product_does(device_kind, count, width):
+    ids = np.zeros(count, int)
+    for factors, expected in (([0] + [10] * (count - 1), 0), ([4, 0.25] * (count // 2), 1)):
+        x = np.tile(np.float32(factors)[:, None], width)
+        actual = device_kind.call("unsorted_segment_prod", x, ids, 1)
+        assert_matches(actual, np.full((1, width), expected, np.float32))
+
+
+def test_a_segment_product_keeps_true_infinities(device_kind):
+    x = np.float32([1e30, -1e30, 0, np.inf, np.inf, 1e-30])
+    actual = device_kind.call("unsorted_segment_prod", x, [0, 0, 1, 1, 2, 2], 3)
+    assert_matches(actual, np.float32([-np.inf, np.nan, np.inf]))
+
+
 def test_logit_keeps_its_digits_near_a_half(device_kind):
     result = device_kind.call("logit", f32([0.5 - 2**-25]))
     np.testing.assert_allclose(result, [-1.1920929e-7], rtol=1e-6)

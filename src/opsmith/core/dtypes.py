@@ -26,8 +26,9 @@ ALL = (BOOL, *NUMBERS)
 BY_NAME = {dtype.name: dtype for dtype in ALL}
 CANONICAL = {dtype: dtype for dtype in ALL}  # NumPy takes microseconds to name a dtype
 
-# Counts and offsets below this are held in 32 bits, with room for a tile past the end.
-NARROW_LIMIT = 2**31 - 2**20
+# Counts and offsets below this are held in 32 bits, and so is a grid that rounds them up: none
+# overshoots by more than a 64th plus a few million items.
+NARROW_LIMIT = 2**31 - 2**27
 
 
 def as_dtype(value: Any, argument: str = "dtype") -> DType:

@@ -21,6 +21,18 @@ def multiply(a: Block, b: Block) -> Block:
     return a * b
 
 
+BEYOND_FLOAT32 = 1e150  # two of these still multiply to a float64
+
+
+def multiply_finitely(a: Block, b: Block) -> Block:
+    """A product that stops short of infinity, so that a zero before it still gives zero."""
+    product = a * b
+    overflows = (product * product > BEYOND_FLOAT32 * BEYOND_FLOAT32) & (product - product == 0)
+    return where(
+        overflows, where(product > 0, product * 0 + BEYOND_FLOAT32, -BEYOND_FLOAT32), product
+    )
+
+
 def maximum(a: Block, b: Block) -> Block:
     return where((a >= b) | (a != a), a, b)
 
@@ -54,7 +66,11 @@ class Combiner:
 
     def accumulator(self, dtype: DType, target: Target, serial: bool = False) -> DType:
         """Adding a long run one by one, as a CPU always does, needs float64; a tree does not."""
-        if dtype in FLOATS and self.rounds and (serial or not target.is_gpu):
+        if (
+            dtype in FLOATS
+            and self.rounds
+            and (serial or not target.is_gpu or self is WIDE_PRODUCT)
+        ):
             return FLOAT64
         if target.is_gpu and dtype not in FLOATS and dtype.itemsize < 4:
             return INT32  # the width of its registers
@@ -63,5 +79,8 @@ class Combiner:
 
 SUM = Combiner(add, -0.0)  # adding +0.0 would turn -0.0 into +0.0
 PRODUCT = Combiner(multiply, 1.0)
+# For rows of float32 or less, whose stretches may leave that range although no running product
+# does. It is accumulated in float64.
+WIDE_PRODUCT = Combiner(multiply_finitely, 1.0)
 MAXIMUM = Combiner(maximum, -math.inf)
 MINIMUM = Combiner(minimum, math.inf)

@@ -1,11 +1,20 @@
 """Checks of axes and shapes that several operators share."""
 
+import math
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
 from opsmith.core.spec import Shape
 from opsmith.core.view import View
+
+# No machine's address space is larger, and below it no size overflows 64 bits.
+MAX_BYTES = 2**56
+
+
+def allocatable(result: View) -> None:
+    if math.prod(max(n, 1) for n in result.shape) * result.dtype.itemsize > MAX_BYTES:
+        raise MemoryError(f"the result would have shape {result.shape}, too large to allocate")
 
 
 def axis_of(axis: int, rank: int, name: str = "axis") -> int:

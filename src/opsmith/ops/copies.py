@@ -1,13 +1,13 @@
 """Maps that only move items: each describes a view, which is then copied."""
 
 import builtins
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from opsmith.core.spec import Shape
 from opsmith.core.view import View
 from opsmith.families.map import copy
 from opsmith.families.map.spread import Spread
-from opsmith.ops.checks import distinct_axes, has_shape, non_negative
+from opsmith.ops.checks import allocatable, distinct_axes, has_shape, non_negative
 from opsmith.ops.declaration import Axes, Int, Ints, Lowered, OptionalInts, Tensor, operator
 
 
@@ -67,8 +67,12 @@ def subscript(
     end: Sequence[int],
     strides: Sequence[int],
     masks: Sequence[int],
+    numbers: Mapping[int, int] | None = None,
 ) -> tuple[list[range], Shape]:
-    """What a strided slice picks along each axis of `shape`, and the shape of its result."""
+    """What a strided slice picks along each axis of `shape`, and the shape of its result.
+
+    `numbers` says where entries stood in the caller's lists, if they were moved.
+    """
     same_length(begin=begin, end=end, strides=strides)
     names = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
     for name, mask in zip(names, masks, strict=True):
@@ -87,6 +91,7 @@ def subscript(
     picks: list[range] = []
     result: list[int] = []
     for i in entries:
+        j = (numbers or {}).get(i, i)
         if i in ellipses:
             whole = shape[len(picks) : len(picks) + spare]
             picks += map(range, whole)
@@ -96,13 +101,13 @@ def subscript(
         elif i in shrunk:
             n = shape[len(picks)]
             if strides[i] <= 0:
-                raise ValueError(f"strides[{i}] is {strides[i]}; on a shrunk axis it must be > 0")
+                raise ValueError(f"strides[{j}] is {strides[i]}; on a shrunk axis it must be > 0")
             if not -n <= begin[i] < n:
-                raise IndexError(f"begin[{i}] is {begin[i]}; it must lie in [{-n}, {n})")
+                raise IndexError(f"begin[{j}] is {begin[i]}; it must lie in [{-n}, {n})")
             picks.append(range(begin[i] % n, begin[i] % n + 1))
         else:
             if strides[i] == 0:
-                raise ValueError(f"strides[{i}] is 0; it must be positive or negative")
+                raise ValueError(f"strides[{j}] is 0; it must be positive or negative")
             bounds = (None if i in no_begin else begin[i], None if i in no_end else end[i])
             picks.append(range(shape[len(picks)])[builtins.slice(*bounds, strides[i])])
             result.append(len(picks[-1]))
@@ -156,15 +161,16 @@ def strided_slice_v2(
     """
     if strides is None:
         strides = [1] * len(begin)
+    numbers = {}
     if axes is not None:
         same_length(begin=begin, end=end, axes=axes, strides=strides)
         # The end lies past any axis, since new axes and an ellipsis shift which one it meets.
         entries = [(0, max(x.shape, default=0), 1)] * x.ndim
         for j, axis in enumerate(distinct_axes(axes, x.ndim, "axes")):
-            entries[axis] = (begin[j], end[j], strides[j])
+            entries[axis], numbers[axis] = (begin[j], end[j], strides[j]), j
         begin, end, strides = ([entry[part] for entry in entries] for part in range(3))
     masks = (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
-    return sliced(x, *subscript(x.shape, begin, end, strides, masks))
+    return sliced(x, *subscript(x.shape, begin, end, strides, masks, numbers))
 
 
 @operator
@@ -183,6 +189,7 @@ def strided_slice_grad(
     """Zeros of `shape`, with `dy` written to the slice that `strided_slice` would read."""
     non_negative(shape, "shape")
     out = View.new(shape, dy.dtype)
+    allocatable(out)
     masks = (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
     picks, slice_shape = subscript(out.shape, begin, end, strides, masks)
     has_shape(dy, slice_shape, "the shape of the slice")

@@ -72,11 +72,15 @@ def range(
     Floats are computed in float64 and integers exactly. The dtype follows `one_hot`'s rule.
     Python numbers give a NumPy array, or a PyTorch tensor if `device` is named.
     """
+    given = {"start": start, "limit": limit, "delta": delta}
     if dtype is None:
         dtype = shared_dtype(start, limit, delta)
+        for name, value in given.items():
+            is_cut = isinstance(value, float) and dtype not in FLOATS and not value.is_integer()
+            if is_cut or getattr(value, "dtype", dtype) != dtype:
+                raise TypeError(f"{name} is {value!r}; it must be {dtype}, unless dtype= is given")
     if dtype not in dtypes.NUMBERS:
         raise TypeError(f"dtype is {dtype}; it must be {dtypes.describe(dtypes.NUMBERS)}")
-    given = {"start": start, "limit": limit, "delta": delta}
     start, limit, delta = numbers = [number(value, name) for name, value in given.items()]
     for name, value in zip(given, numbers, strict=True):
         if not abs(value) <= dtypes.limits(FLOAT64)[1]:

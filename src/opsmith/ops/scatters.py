@@ -1,8 +1,18 @@
 """Writing and combining rows by index. Results never depend on how the work is split."""
 
+from opsmith.core.dtypes import FLOAT32, computed_in
 from opsmith.core.lang import Formula
 from opsmith.core.view import View
-from opsmith.families.combiners import MAXIMUM, MINIMUM, PRODUCT, SUM, Combiner, add, subtract
+from opsmith.families.combiners import (
+    MAXIMUM,
+    MINIMUM,
+    PRODUCT,
+    SUM,
+    WIDE_PRODUCT,
+    Combiner,
+    add,
+    subtract,
+)
 from opsmith.families.coordinates import Coordinates
 from opsmith.families.scatter import Scatter
 from opsmith.ops.checks import coordinate_count, has_rank, has_shape, non_negative
@@ -90,7 +100,9 @@ def unsorted_segment_sum(x: Numbers, segment_ids: Indices, num_segments: Int) ->
 @operator
 def unsorted_segment_prod(x: Numbers, segment_ids: Indices, num_segments: Int) -> Lowered:
     """The product of the rows of `x` that have each id, or 1. Negative ids are dropped."""
-    return segments(PRODUCT, x, segment_ids, num_segments)
+    return segments(
+        WIDE_PRODUCT if computed_in(x.dtype) == FLOAT32 else PRODUCT, x, segment_ids, num_segments
+    )
 
 
 @operator

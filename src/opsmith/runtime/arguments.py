@@ -1,5 +1,6 @@
 """Turns arguments as people pass them into plain arrays, numbers and attributes on one device."""
 
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from opsmith.core import dtypes
-from opsmith.core.dtypes import DType
 from opsmith.ops import attributes
 from opsmith.ops.declaration import Declaration, Role
-from opsmith.runtime import devices
+from opsmith.runtime import devices, lists
 from opsmith.runtime.arrays import NUMPY, dlpack, kind_of, torch_kind
 from opsmith.runtime.arrays.kind import Kind, OwnKind
 
@@ -21,6 +21,7 @@ class Call:
     device: str
     kind: OwnKind  # of the results, as they are allocated
     model: Any  # an array of the other library that the results go back to, if any
+    has_lists: bool  # whether indices came from Python
 
 
 def kind_for(array: Any) -> Kind:
@@ -72,19 +73,21 @@ def adopt(declaration: Declaration[Any], given: Mapping[str, Any]) -> Call:
         arguments[name] = array
 
     loose = [name for name in names if name not in tensors]
-    shared = shared_dtype(declaration, given, {name: spec.dtype for name, spec in specs.items()})
+    typed = [given[name] if name in loose else specs[name] for name in declaration.data]
+    shared = lists.shared_dtype(dict(zip(declaration.data, typed, strict=True)))
+    has_lists = False
     for name in loose:
         operand, value = declaration.operands[name], given[name]
         if operand.takes_number and isinstance(value, int | float | np.generic):
             arguments[name] = as_number(value, name)
         elif operand.role is Role.BOUND:
             attributes.number(value, name)
+        elif operand.role is Role.INDEX:
+            arguments[name] = kind.from_numpy(lists.as_indices(value, name, operand.dtypes), device)
+            has_lists = True
         else:
-            wanted = None if operand.role is Role.INDEX else shared
-            arguments[name] = kind.from_numpy(
-                from_python(value, name, wanted, operand.dtypes), device
-            )
-    return Call(arguments, device, kind, model)
+            arguments[name] = kind.from_numpy(lists.as_data(value, name, shared), device)
+    return Call(arguments, device, kind, model, has_lists)
 
 
 def as_array(value: Any, name: str) -> Any:
@@ -119,38 +122,8 @@ def host_value(value: Any, name: str) -> Any:
         return (
             as_number(attributes.plain(value), name) if not isinstance(value, str) else str(value)
         )
+    if hasattr(type(value), "__index__"):
+        return operator.index(value)
     if value.__hash__ is None:
         raise TypeError(f"{name} is a {type(value).__name__}; it must be a number or a list")
     return value
-
-
-def shared_dtype(
-    declaration: Declaration[Any], given: Mapping[str, Any], known: Mapping[str, DType]
-) -> DType | None:
-    """The dtype that lists of data adopt: a tensor's, else the one that holds them all."""
-    for name in declaration.data:
-        if name in known:
-            return known[name]
-    loose = [from_python(given[name], name, None, dtypes.ALL) for name in declaration.data]
-    return np.result_type(*loose) if loose else None
-
-
-def from_python(value: Any, name: str, wanted: DType | None, allowed: tuple[DType, ...]) -> Any:
-    """A NumPy array of a number or nested lists, converted as a fill value is if `wanted`."""
-    try:
-        array = np.array(value, order="C")
-    except ValueError:
-        raise ValueError(f"{name} is a ragged list; its rows must have equal lengths") from None
-    if array.dtype not in dtypes.ALL:
-        raise TypeError(
-            f"{name} is a {type(value).__name__} that reads as {array.dtype.name}; "
-            "it must be an array, or real numbers that fit 64 bits"
-        )
-    if wanted is None:
-        return array if array.size or array.dtype in allowed else array.astype(allowed[-1])
-    if isinstance(value, np.generic):
-        return array  # it has a dtype of its own, as a tensor does
-    # Items are converted one by one, since a common float64 would round large integers.
-    items = np.array(value, object).flat
-    numbers = [dtypes.convert(attributes.plain(item), wanted, name) for item in items]
-    return np.array(numbers, wanted).reshape(array.shape)

@@ -1,5 +1,6 @@
 """The public functions: one lookup in a bounded cache of plans, an allocation and a launch."""
 
+import contextlib
 import inspect
 import os
 import threading
@@ -7,7 +8,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, ParamSpec
 
 from opsmith.backends.cpu import launcher, layout
-from opsmith.core.errors import naming
+from opsmith.core.errors import checked, naming
 from opsmith.ops import attributes, copies
 from opsmith.ops.declaration import Declaration
 from opsmith.runtime import devices
@@ -32,7 +33,7 @@ def attribute_key(value: Any) -> Any:
     """Tells apart the values that Python calls equal, such as 1, 1.0 and True."""
     kind = type(value)
     if kind is list or kind is tuple:
-        return (*value, *map(type, value))
+        return (tuple, *value, *map(type, value))
     return FINGERPRINTS[float](value) if kind is float else (value, kind)
 
 
@@ -79,14 +80,17 @@ class Function:
         with naming(declaration.name):
             call = adopt(declaration, given)
             run = self.plans.get(self.key(**call.arguments)) or self.add_plan(call)
-        results = run(*(call.arguments[name] for name in declaration.operands))
+        # Copying a list to a GPU has waited for it already, so its bad indices can be errors.
+        with checked() if call.has_lists else contextlib.nullcontext():
+            results = run(*(call.arguments[name] for name in declaration.operands))
         if declaration.mutated:
             return written_back(given[declaration.mutated], results)
         if call.model is None:
             return results
-        if isinstance(results, tuple):
-            return tuple(dlpack.give_back(result, call.model) for result in results)
-        return dlpack.give_back(results, call.model)
+        with naming(declaration.name):
+            if isinstance(results, tuple):
+                return tuple(dlpack.give_back(result, call.model) for result in results)
+            return dlpack.give_back(results, call.model)
 
     def add_plan(self, call: Call) -> Run:
         described = {

@@ -1,6 +1,5 @@
 """Planning: a pure function from an operator's arguments and a target to kernel launches."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import MappingProxyType
@@ -12,12 +11,11 @@ from opsmith.core import dtypes
 from opsmith.core.spec import TensorSpec
 from opsmith.core.view import Buffer, View
 from opsmith.families.launch import Launch, Pointer, Target, cdiv, map_leaves
+from opsmith.ops.checks import allocatable
 from opsmith.ops.declaration import Declaration
 
 # Each part of the workspace starts on a boundary that suits any device.
 WORKSPACE_ALIGNMENT = 256
-# No machine's address space is larger, and below it no size overflows 64 bits.
-MAX_BYTES = 2**56
 
 
 @dataclass(frozen=True)
@@ -52,8 +50,7 @@ def make_plan(
     lowered = declaration.lower(**{**arguments, **views, **attributes})
     fresh = () if declaration.mutated else lowered.results
     for view in fresh:
-        if math.prod(max(n, 1) for n in view.shape) * view.dtype.itemsize > MAX_BYTES:
-            raise MemoryError(f"the result would have shape {view.shape}, too large to allocate")
+        allocatable(view)
     launches = [launch for problem in lowered.problems for launch in problem.tile(target)]
 
     places = Places([view.buffer for view in (*views.values(), *fresh)])

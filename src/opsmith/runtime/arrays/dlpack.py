@@ -121,4 +121,10 @@ def give_back(result: Any, model: Any) -> Any:
         return result
     if isinstance(result, np.ndarray) and result.dtype == dtypes.BFLOAT16:
         return library.asarray(result, device=model.device)  # NumPy cannot export it
-    return library.from_dlpack(result)
+    imported = library.from_dlpack(result)
+    # JAX narrows 64-bit types unless it is told to keep them. Floats only round, as they do there.
+    kept = dtypes.as_dtype(imported.dtype)
+    if kept in dtypes.INTEGERS and kept != dtypes.as_dtype(result.dtype) and imported.size:
+        for extreme in (result.min(), result.max()):
+            dtypes.convert(int(extreme), kept, f"as {library.__name__} is set up, the result")
+    return imported

@@ -23,7 +23,9 @@ class NumPyKind(OwnKind):
         plain = np.asarray(array)
         dtype = dtypes.as_dtype(plain.dtype, f"the dtype of {name}")
         if plain.dtype != dtype or any(stride % dtype.itemsize for stride in plain.strides):
-            return plain.astype(dtype)  # another byte order, or a field of packed records
+            stand_in = plain.astype(dtype)  # for another byte order, or a field of packed records
+            stand_in.flags.writeable = plain.flags.writeable
+            return stand_in
         return plain
 
     def spec(self, array: Any) -> TensorSpec:

@@ -52,7 +52,13 @@ class TorchKind(OwnKind):
                 f"{name} requires a gradient, which opsmith does not compute; "
                 "pass its .detach(), or call under torch.no_grad()"
             )
-        if array.numel() and not array.data_ptr():
+        try:
+            stored = array.untyped_storage().nbytes()
+        except NotImplementedError:
+            raise TypeError(
+                f"{name} is inside a torch.func transform; it must be a plain tensor"
+            ) from None
+        if array.numel() and not stored:
             raise ValueError(f"{name} has no storage; it must hold data")
         FINGERPRINTS.setdefault(type(array), fingerprint)
         return array.resolve_neg()

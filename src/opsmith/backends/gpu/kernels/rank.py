@@ -125,14 +125,14 @@ def kth_range(keys: Block, k: Block, low: Block, high: Block, table: Block, BITS
 
 
 @triton.jit
-def columns_of(block: Block) -> Block:
+def unstack(block: Block) -> Block:
     WIDTH: Const = block.shape[1]
     columns: Block = ()
     if WIDTH == 1:
         columns += (tl.reshape(block, (block.shape[0],)),)
     else:
         even, odd = tl.split(tl.reshape(block, (block.shape[0], WIDTH // 2, 2)))
-        even, odd = columns_of(even), columns_of(odd)
+        even, odd = unstack(even), unstack(odd)
         for pair in tl.static_range(WIDTH // 2):
             columns += (even[pair], odd[pair])
     return columns
@@ -143,7 +143,8 @@ def chosen_at(chosen: Block, slot: Block, like: Block) -> Block:
     return ptx.load(chosen + like.dtype.primitive_bitwidth // 8 * slot, like.dtype)
 
 
-@triton.jit
+# Triton's compile time grows with the square of a function's length.
+@triton.jit(noinline=True)
 def narrow_down(
     line: Block, step: Block, stored: Block, n: Block, k: Block, low: Block, high: Block,
     is_top: Block, chosen: Block, table: Block, constants: Block, KEY: Const, K: Const,
@@ -164,7 +165,7 @@ def narrow_down(
         group = tl.where(j // GROUP < k, chosen_at(chosen, j // GROUP, n), stored // GROUP + 1)
         start = tl.multiple_of(tl.where(is_top, j // GROUP, group) * GROUP + j % GROUP, WIDTH)
         i = start[:, None] + tl.arange(0, WIDTH)[None, :]
-        keys += columns_of(read_keys(line + i * step, i < stored, constants, KEY))
+        keys += unstack(read_keys(line + i * step, i < stored, constants, KEY))
         starts += (start,)
     if is_top:
         lows, highs = tl.full((THREADS,), high, high.dtype), keys[0]

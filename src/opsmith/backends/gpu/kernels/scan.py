@@ -16,7 +16,7 @@ HUGE_EXPONENT = tl.constexpr(1 << 22)
 
 
 @triton.jit
-def power_of_two(exponent: Block, like: Block) -> Block:
+def exp2(exponent: Block, like: Block) -> Block:
     biased = (exponent + like.dtype.exponent_bias).to(as_integer(like).dtype)
     return (biased << like.dtype.fp_mantissa_width).to(like.dtype, bitcast=True)
 
@@ -42,7 +42,7 @@ def lower(total: Block, SCALED: Const) -> Block:
     if SCALED:
         LIMIT: Const = 2 * x.dtype.exponent_bias - 2
         exponent = tl.minimum(tl.maximum(total[1], -LIMIT), LIMIT)
-        x = x * power_of_two(exponent >> 1, x) * power_of_two(exponent - (exponent >> 1), x)
+        x = x * exp2(exponent >> 1, x) * exp2(exponent - (exponent >> 1), x)
     return x
 
 

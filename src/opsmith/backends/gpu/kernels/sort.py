@@ -27,7 +27,9 @@ def histogram(
 @triton.jit
 def note_disorder(keys: Block, start: Block, n: Block, disorder: Block, BLOCK: Const) -> Block:
     i = start + tl.arange(0, BLOCK)
-    falls = tl.load(keys + i, i + 1 < n, 0) > tl.load(keys + i + 1, i + 1 < n, 0)
+    DIGITS: Const = tl.core.get_int_dtype(keys.dtype.element_ty.primitive_bitwidth, False)
+    own, following = tl.load(keys + i, i + 1 < n, 0), tl.load(keys + i + 1, i + 1 < n, 0)
+    falls = own.to(DIGITS) > following.to(DIGITS)
     found = tl.max(falls.to(tl.int32)) > 0
     tl.store(disorder, 1, found)
     return found

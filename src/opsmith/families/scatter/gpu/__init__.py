@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from opsmith.core.dtypes import FLOATS, UINT8, counter_for, limits
 from opsmith.core.lang import Block, where
 from opsmith.core.view import Constant, View
-from opsmith.families.combiners import MAXIMUM
+from opsmith.families.combiners import MAXIMUM, PRODUCT, WIDE_PRODUCT
 from opsmith.families.launch import (
     Launches,
     Target,
@@ -43,7 +43,10 @@ def tile(scatter: Scatter, target: Target) -> Launches:
     searchers = min(count, places) * cdiv(inner, SEARCH_COLUMNS)
     # One program takes all of a place's rows, so the rows that might share one are limited too.
     longest = count * min(inner, SEARCH_COLUMNS) if scatter.combiner else 0
-    if (
+    if scatter.combiner in (PRODUCT, WIDE_PRODUCT) and scatter.out.dtype in FLOATS:
+        # Only this variant multiplies neighbours. Every other factor of 4, 1/4, 4, ... overflows.
+        yield from by_runs(scatter, target)
+    elif (
         count <= MOST_POINTS
         and searchers <= MOST_SEARCHERS
         and searchers * count <= MOST_SEARCHED
