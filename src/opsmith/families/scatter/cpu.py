@@ -23,7 +23,7 @@ MOST_TABLES = 16
 # Tasks share a row if each gets this much of it.
 STRIP_BYTES = 1 << 12
 # Rows are asked for up to this many ahead, but no further than these bytes.
-MOST_AHEAD, AHEAD_BYTES = 16, 1 << 12
+MOST_AHEAD, AHEAD_BYTES = 32, 1 << 12
 
 
 def tile(scatter: Scatter, target: Target) -> Launches:

@@ -24,6 +24,10 @@ CACHE_LINE = 64
 madvise = ctypes.CDLL(None).madvise
 madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
+# glibc keeps freed memory only up to twice the largest block that it has seen freed. Without
+# this one, a result and its workspace can be handed back and faulted in again on every call.
+np.empty(2 * LARGE_BYTES, np.uint8)
+
 
 class Allocation:
     def __init__(self, new: Callable[[int], Any], nbytes: int) -> None:
