@@ -34,6 +34,12 @@ def factors(*shape, dtype=F32):
     return (np.where(normal(*shape) < 0, -1.0, 1.0) * 2.0**powers).astype(dtype)
 
 
+def near_one(rows, columns):
+    """Factors followed by their reciprocals, so that products keep rounding about 1."""
+    factors = uniform(rows // 2, 1, columns, low=0.5, high=2)
+    return np.concatenate([factors, 1 / factors], 1).reshape(rows, columns)
+
+
 def mask(*shape):
     return normal(*shape) > 0
 
@@ -96,6 +102,8 @@ CALLS = {
     "scan tall odd columns": lambda c: ("cumsum", counts(c * 9000, 3, dtype=F64), 0, True),
     "scan product rows": lambda c: ("cumprod", uniform(c * 30, 192, low=0.9, high=1.1), 1, True),
     "scan product vector": lambda c: ("cumprod", factors(c * 6000)),
+    "scan product near powers of two": lambda c: ("cumprod", near_one(180, c * 64)),
+    "scan product extremes": lambda c: ("cumprod", np.tile([5e-324, 2.0**1000, -(2.0**1000), 2.0**-926], c * 900)),
     "scan product columns": lambda c: ("cumprod", factors(700, c * 20, dtype=F64), 0, False, True),
     "scatter tiny": lambda c: ("unsorted_segment_sum", counts(256, 16), integers(256, low=-2, high=32), 34),
     "scatter tiny sparse": lambda c: ("inplace_sub", counts(5000, 70, dtype=F16), integers(20, low=-9, high=9), counts(20, 70, dtype=F16)),

@@ -1,74 +1,39 @@
 """Scans of tiles of (outer, n, inner). The tiles of a long line pass their totals along a chain.
 
-A running total is a tuple. Usually it holds one value; a SCALED product holds a mantissa and an
-exponent, because a stretch of factors may overflow although no running product does.
+A running total is a tuple of a value and, for a SCALED product, an exponent.
 """
 
 import triton
 import triton.language as tl
 
 from opsmith.backends.gpu import ptx
+from opsmith.backends.gpu.kernels.scaled import balance, centred, value_of
 from opsmith.backends.gpu.language import Block, Const, as_integer, program, store, unwrapped, widen
 
 SECTOR_BITS = tl.constexpr(512)  # what one prefetch brings
-# Far past any dtype's range, yet the sum of a level's worth of these fits 32 bits.
-HUGE_EXPONENT = tl.constexpr(1 << 22)
 
 
 @triton.jit
-def exp2(exponent: Block, like: Block) -> Block:
-    biased = (exponent + like.dtype.exponent_bias).to(as_integer(like).dtype)
-    return (biased << like.dtype.fp_mantissa_width).to(like.dtype, bitcast=True)
-
-
-@triton.jit
-def lift(x: Block, SCALED: Const) -> Block:
-    total: Block = (x,)
+def uniform(value: Block, COLUMNS: Const, SCALED: Const) -> Block:
+    total: Block = (tl.full((1, 1, COLUMNS), value, value.dtype),)
     if SCALED:
-        DIGITS: Const = x.dtype.fp_mantissa_width
-        BIAS: Const = x.dtype.exponent_bias
-        is_tiny = tl.abs(x) < 2.0**-100
-        bits = as_integer(tl.where(is_tiny, x * 2.0**64, x))
-        field = (bits >> DIGITS) & (2 * BIAS + 1)
-        exponent = tl.where((field == 0) | (field == 2 * BIAS + 1), 0, field - BIAS)
-        mantissa = (bits - (exponent << DIGITS)).to(x.dtype, bitcast=True)
-        total = (mantissa, exponent.to(tl.int32) - tl.where(is_tiny, 64, 0))
+        total += (tl.zeros((1, 1, COLUMNS), tl.int32),)
     return total
-
-
-@triton.jit
-def lower(total: Block, SCALED: Const) -> Block:
-    x = total[0]
-    if SCALED:
-        LIMIT: Const = 2 * x.dtype.exponent_bias - 2
-        exponent = tl.minimum(tl.maximum(total[1], -LIMIT), LIMIT)
-        x = x * exp2(exponent >> 1, x) * exp2(exponent - (exponent >> 1), x)
-    return x
-
-
-@triton.jit
-def multiply_scaled(a: Block, a_exponent: Block, b: Block, b_exponent: Block) -> Block:
-    product = a * b
-    carries = tl.abs(product) >= 2
-    return tl.where(carries, product * 0.5, product), a_exponent + b_exponent + carries
 
 
 @triton.jit
 def join(a: Block, b: Block, COMBINE: Const, SCALED: Const) -> Block:
-    return multiply_scaled(*a, *b) if SCALED else (COMBINE(a[0], b[0]),)
+    return (COMBINE(a[0], b[0]), a[1] + b[1]) if SCALED else (COMBINE(a[0], b[0]),)
 
 
 @triton.jit
-def bounded(total: Block, SCALED: Const) -> Block:
+def summed(totals: Block, COMBINE: Const, SCALED: Const) -> Block:
     if SCALED:
-        total = (total[0], tl.minimum(tl.maximum(total[1], -HUGE_EXPONENT), HUGE_EXPONENT))
+        totals = centred(totals)
+    total: Block = (tl.reduce(totals[0], 1, unwrapped(COMBINE), keep_dims=True),)
+    if SCALED:
+        total += (tl.sum(totals[1], 1, keep_dims=True),)
     return total
-
-
-@triton.jit
-def summed(items: Block, COMBINE: Const, SCALED: Const) -> Block:
-    total = tl.reduce(items, 1, multiply_scaled if SCALED else unwrapped(COMBINE), keep_dims=True)
-    return bounded(total, SCALED)
 
 
 # A link's total is published in words that each hold 32 of its bits and a flag. They start zeroed.
@@ -128,7 +93,7 @@ def look_back(
         level += count * COLUMNS
         count, number, is_last = count // FAN, number // FAN, is_last & (place == FAN - 1)
         if is_last:
-            own = bounded(join(before, own, COMBINE, SCALED), SCALED)
+            own = join(before, own, COMBINE, SCALED)
             publish(level + number * COLUMNS, plane, own)
     return carry
 
@@ -171,17 +136,21 @@ def tiles(
         )  # fmt: skip
         far = x[0] + (far_planes * x[1] + far_i * x[2] + far_columns * x[3])
         ptx.prefetch(far, (far_planes < outer) & (far_i < n) & (far_columns < inner))
-    items = lift(items, SCALED)
-    carry = lift(tl.full((1, 1, COLUMNS), start, start.dtype), SCALED)
+    if SCALED:
+        items, exponents, whole = balance(items)
+    carry = uniform(start, COLUMNS, SCALED)
     if chain is not None:
         links, plane, chain_words = chain
-        own = summed(items, COMBINE, SCALED)
+        own: Block = (tl.reduce(items, 1, unwrapped(COMBINE), keep_dims=True),)
+        if SCALED:
+            own += (whole,)
         level = links + strip * chain_words + tl.arange(0, COLUMNS)[None, None, :]
         publish(level + link * COLUMNS, plane, own)
-    totals = tl.associative_scan(items, 1, multiply_scaled if SCALED else unwrapped(COMBINE))
+    totals = tl.associative_scan(items, 1, unwrapped(COMBINE))
     if chain is not None:
-        nothing = lift(tl.full((1, 1, COLUMNS), neutral, neutral.dtype), SCALED)
+        nothing = uniform(neutral, COLUMNS, SCALED)
         carry = look_back(level, plane, link, count, own, carry, nothing, COMBINE, SCALED, FAN)
-    if chain is not None or not SCALED:
-        totals = join(carry, totals, COMBINE, SCALED)
-    store(out[0] + (planes * out[1] + i * out[2] + columns), lower(totals, SCALED), live)
+    totals = COMBINE(carry[0], totals)
+    if SCALED:
+        totals = value_of((totals, carry[1] + exponents))
+    store(out[0] + (planes * out[1] + i * out[2] + columns), totals, live)
