@@ -1,7 +1,7 @@
 # Each target does its own set-up, and repeats it only when the dependencies change.
 PYTHON ?= python3
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench sanitize
 
 demo: .venv-demo/installed
 	.venv-demo/bin/opsmith demo
@@ -30,3 +30,8 @@ bench: .venv/installed
 
 .venv/bin/pip .venv-demo/bin/pip: %/bin/pip:
 	$(PYTHON) -m venv $*
+
+# On a machine with a GPU. Without PyTorch's caching, each tensor is an allocation of its own.
+sanitize: .venv/installed
+	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck --error-exitcode 1 \
+		--kernel-name kns=opsmith .venv/bin/python tests/sanitized.py
