@@ -6,10 +6,13 @@ import hashlib
 import importlib.util
 import os
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 DIGEST_BYTES = hashlib.sha256().digest_size
+ROOT = Path(__file__).parents[1]
+IMPORTED = time.time_ns()
 
 
 def directory() -> Path:
@@ -19,15 +22,21 @@ def directory() -> Path:
     return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or default), "opsmith")
 
 
+def was_edited() -> bool:
+    """Whether the source has changed under this process, whose code may then be a mixture."""
+    return any(file.stat().st_ctime_ns > IMPORTED for file in ROOT.rglob("*.py"))
+
+
 @functools.cache
 def toolchain(backend: str, *version_files: str) -> str:
     """A digest of all that shapes a backend's binaries: our source and the compilers' versions.
 
     Versions are read from files ("package/file.py"), since importing a compiler is slow.
     """
-    root = Path(__file__).parents[1]
+    if was_edited():
+        return os.urandom(16).hex()
     folders = ("core", "families/**", "ops", "backends", "backends/cpu", f"backends/{backend}/**")
-    files = sorted({file for folder in folders for file in root.glob(f"{folder}/*.py")})
+    files = sorted({file for folder in folders for file in ROOT.glob(f"{folder}/*.py")})
     for version_file in version_files:
         package, name = version_file.split("/")
         spec = importlib.util.find_spec(package)
@@ -49,6 +58,8 @@ def fetch(name: str, build: Callable[[], bytes]) -> bytes:
         if hashlib.sha256(entry[DIGEST_BYTES:]).digest() == entry[:DIGEST_BYTES]:
             return entry[DIGEST_BYTES:]
     binary = build()
+    if was_edited():
+        return binary
     # A cache that cannot be written only costs the next process a compile.
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

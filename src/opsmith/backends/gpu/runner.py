@@ -3,14 +3,12 @@
 It is emitted without Numba, which a GPU call would otherwise import and warm up just for this.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
 
 from opsmith.backends import native
-from opsmith.backends.cpu.blocks import I64, Block, builder
+from opsmith.backends.cpu.blocks import I64, Block, builder, each
 from opsmith.backends.cpu.memory import get_item, set_item, stack
 from opsmith.backends.cpu.threads import address_of, call, words_at
 from opsmith.backends.gpu import layout as at
@@ -18,23 +16,6 @@ from opsmith.core.dtypes import INT64
 
 INVALID_CONTEXT, INVALID_HANDLE = 201, 400
 BUFFER_POINTER, BUFFER_SIZE, END = 1, 2, 0  # CU_LAUNCH_PARAM_*
-
-
-@contextmanager
-def each(count: Any) -> Iterator[Any]:
-    """Emit a loop over range(count), whose body runs at least once."""
-    emit = builder.get()
-    before, body = emit.block, emit.append_basic_block()
-    emit.branch(body)
-    emit.position_at_end(body)
-    counter = emit.phi(I64)
-    counter.add_incoming(I64(0), before)
-    i: Any = Block(counter, INT64)
-    yield i
-    following, after = i + 1, emit.append_basic_block()
-    counter.add_incoming(following.value, emit.block)
-    emit.cbranch((following < count).value, body, after)
-    emit.position_at_end(after)
 
 
 def launch(program: Any, step: Any, slots: Any, status: Any) -> None:

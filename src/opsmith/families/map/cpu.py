@@ -28,6 +28,7 @@ SHUFFLED_STEPS = (-2, -1, 0, 1, 2, 3)
 LONGEST_GROUP = 4
 # The most items in a run that is made of short axes, or that crosses the rows of an operand.
 RUN = 256
+ITEM_LANES = 16  # of a vector that is read item by item
 # Below this, finding where each row of a spread comes from takes longer than writing it twice.
 SHORTEST_SPREAD_ROW = 128
 
@@ -141,7 +142,7 @@ def run_step(run: Shape, strides: Shape) -> int | Fixed | Table:
     offsets = [0]
     for size, step in zip(run, strides, strict=True):
         offsets = [offset + i * step for offset in offsets for i in range(size)]
-    return Table((*offsets, *[0] * LINE_BYTES))
+    return Table((*offsets, *[0] * ITEM_LANES))  # so that the last vector needs no mask
 
 
 def moved(cursor: Any, items: int) -> Any:
@@ -168,6 +169,7 @@ def walk(
     steps: list[Any] | None = None,
     groups: list[Shape] | None = None,
 ) -> Launch:
+    """One launch over `shape`, whose last axis is walked by `steps` if they are given."""
     size, total = out.dtype.itemsize, math.prod(shape)
     steps = steps or [shuffled(s[-1]) for s in strides]
     groups = groups or [(0,)] * len(strides)
@@ -180,7 +182,7 @@ def walk(
     is_long = shape[-1] * len(groups[0]) * size >= 16 * LINE_BYTES
     arguments = {
         "STREAMS": streams(out) and is_long and not by_item,
-        "LANES": 16 if by_item or shape[-1] <= 16 else max(16, LINE_BYTES // size),
+        "LANES": ITEM_LANES if by_item or shape[-1] <= 16 else max(16, LINE_BYTES // size),
         **shared,
     }
     return launch(
