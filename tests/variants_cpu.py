@@ -62,6 +62,7 @@ CALLS = {
     "scan chained halves": lambda: ("cumsum", counts(140_001, dtype=F16), 0, True),
     "scan chained columns": lambda: ("cumsum", counts(2, 7001, 21), 1, True, True),
     "scan chained pairs": lambda: ("cumprod", factors(70_001, 2).astype(np.int32) | 1, 0),
+    "scan tiny planes": lambda: ("cumsum", counts(99, 6, 2), 1, True, True),
     "scan tiny rows": lambda: ("cumsum", counts(99, 6)[:, ::2], 1),
     "scan strided rows": lambda: ("cumsum", counts(3, 505, dtype=np.int16)[:, ::5], 1),
     "scatter direct": lambda: ("inplace_sub", counts(50_000, dtype=np.int32), skewed(40_001, 50_000), counts(40_001, dtype=np.int32)),

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from opsmith.core.dtypes import FLOAT64, INT64
 from opsmith.core.view import Constant, View
 from opsmith.families.launch import (
-    Fixed,
     Launch,
     Launches,
     Target,
@@ -30,11 +29,18 @@ FEW_ROWS = 16
 NARROW_BYTES = 1024  # rows up to this are chained; wider ones give each thread a strip
 WIDEST_STRIP = 2048
 DEPTH = 4
+TINY_PLANE = 12  # planes up to this cost more to start than to scan a column at a time
 
 
 def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
-    shared = {"out": out, "x": x, "n": x.shape[1], **scan.arithmetic(target)}
-    yield from (columns if x.shape[2] > 1 else rows)(scan, out, x, shared, target)
+    _, n, inner = x.shape
+    shared = {"n": n, **scan.arithmetic(target)}
+    if inner > 4 or (inner > 1 and n * inner > TINY_PLANE):
+        yield from columns(scan, out, x, shared | {"out": out, "x": x}, target)
+        return
+    for column in range(inner):
+        own, source = out.narrow(2, column, 1), x.narrow(2, column, 1)
+        yield from rows(scan, own, source, shared | {"out": own, "x": source}, target)
 
 
 def fills_lines(out: View, length: int) -> bool:
@@ -100,7 +106,7 @@ def rows(scan: Scan, out: View, x: View, shared: dict[str, Any], target: Target)
     shared |= {
         "out_row": out.strides[0],
         "x_row": x.strides[0],
-        "out_step": Fixed(-1 if scan.reverse else 1),
+        "out_step": shuffled(out.strides[1]),
         "x_step": step,
         "LANES": lanes,
         "STREAMS": fills_lines(out, n) and lanes * size >= 16,

@@ -4,7 +4,7 @@ from typing import Any
 
 from opsmith.backends.cpu.blocks import Pointer, constant, traced
 from opsmith.backends.cpu.kernels.coordinates import report
-from opsmith.backends.cpu.kernels.walk import next_row, seek
+from opsmith.backends.cpu.kernels.walk import moved, row_strides, seek
 from opsmith.backends.cpu.memory import (
     first,
     grouped,
@@ -19,21 +19,21 @@ from opsmith.backends.cpu.vectors import apply, count_true, dilated, marked_bits
 from opsmith.core.dtypes import INT64
 
 
-def advanced(cursor: Any, step: Any, column: Any, done: Any) -> tuple[Any, Any]:
-    """A cursor and its step `done` items after `column`. Along a table, the table moves."""
+def advanced(cursor: Any, step: Any, column: Any) -> tuple[Any, Any]:
+    """A row's cursor and step at `column`. Along a table, it is the table that moves."""
     if isinstance(step, Pointer):
-        return cursor, step + (column + done)
-    return cursor + step * done, step
+        return cursor, step + column
+    return cursor + step * column, step
 
 
 @traced
-def read(row: Any, steps: Any, groups: Any, column: Any, done: Any, lanes: int, count: Any) -> Any:
+def read(row: Any, steps: Any, groups: Any, column: Any, lanes: int, count: Any) -> Any:
     """For each item of a group, a block of each operand: a pointer, constant or position."""
 
     def block(cursor: Any, step: Any, group: Any, part: int) -> Any:
         if getattr(cursor, "lanes", 0):
             return cursor.spread(lanes)
-        cursor, step = advanced(cursor, step, column, done)
+        cursor, step = advanced(cursor, step, column)
         if isinstance(cursor, Pointer) and isinstance(step, int):
             return load_groups(cursor, lanes, count, step, group, part)
         if isinstance(cursor, Pointer):
@@ -51,10 +51,10 @@ def read(row: Any, steps: Any, groups: Any, column: Any, done: Any, lanes: int, 
 
 @traced
 def write(
-    row: Any, steps: Any, column: Any, done: Any, formula: Any, parts: Any, count: Any,
+    row: Any, steps: Any, column: Any, formula: Any, parts: Any, count: Any,
     streams: bool,
 ) -> None:  # fmt: skip
-    out, step = advanced(row[0], steps[0], column, done)
+    out, step = advanced(row[0], steps[0], column)
     for part, blocks in enumerate(parts):
         result = apply(formula, *blocks)
         start, own_step = part * result.lanes, step if len(parts) == 1 else 1
@@ -62,10 +62,10 @@ def write(
 
 
 @traced
-def ask_for(row: Any, steps: Any, aheads: Any, done: Any, lanes: int) -> None:
+def ask_for(row: Any, steps: Any, aheads: Any, column: Any, lanes: int) -> None:
     for cursor, step, distance in zip(row[1:], steps[1:], aheads, strict=True):
         if isinstance(cursor, Pointer) and isinstance(step, int):
-            read_ahead(cursor + step * done, lanes, step, distance)
+            read_ahead(cursor + step * column, lanes, step, distance)
 
 
 @traced
@@ -79,31 +79,32 @@ def strided(
     STREAMS: bool,
 ) -> None:  # fmt: skip
     flat, stop = task * chunk, min(total, (task + 1) * chunk)
-    columns = axes[0]
+    columns, row_steps = axes[0], row_strides(axes, steps)
     while flat < stop:
         row, column, rows_left = seek((out,) + operands, axes, flat)
+        row = moved(row, axes + 1, -column)
         while rows_left and flat < stop:
-            done, length = 0, min(columns - column, stop - flat)
-            end = length
+            done, end = column, min(columns, column + stop - flat)
+            length = end
             if aligns:
                 # A short first stretch lets the other blocks start on cache lines.
-                end = min(length, items_to_line(row[0]))
+                end = min(length, column + items_to_line(row[0] + column))
             while True:
                 for i in range(done, end, LANES):
                     if aheads is not None:
                         ask_for(row, steps, aheads, i, LANES)
-                    parts = read(row, steps, GROUPS, column, i, LANES, end - i)
+                    parts = read(row, steps, GROUPS, i, LANES, end - i)
                     if IS_BAD is not None:
                         bad = bad_lanes(IS_BAD, parts[0][0], limits, end - i)
                         if count_true(bad):
                             report(fault, marked_bits(parts[0][0], bad), 0)
                             return
-                    write(row, steps, column, i, FORMULA, parts, end - i, STREAMS)
+                    write(row, steps, i, FORMULA, parts, end - i, STREAMS)
                 if end == length:
                     break
                 done, end = end, length
-            row = next_row(row, axes, column)
-            flat, column, rows_left = flat + length, 0, rows_left - 1
+            row = moved(row, row_steps, 1)
+            flat, column, rows_left = flat + length - column, 0, rows_left - 1
 
 
 # A stretch of the result is put together on the stack, so that memory is written once.

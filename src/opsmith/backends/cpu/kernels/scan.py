@@ -111,7 +111,8 @@ def columns(
                 so_far = apply(COMBINE, load(totals + i, LANES), load(passed_on + i, LANES))
                 store(passed_on + i, so_far)
             atomic_store(mine, 1)
-        for top in range(0, height, depth):
+        top = 0
+        while top < height:
             for i in range(0, length, LANES):
                 before = load(totals + i, LANES)
                 for row in range(top, min(height, top + depth)):
@@ -124,3 +125,4 @@ def columns(
                     store(target + (row * out_strides[1] + i), result, length - i, 1, STREAMS)
                     before = after
                 store(totals + i, before)
+            top += depth

@@ -46,3 +46,9 @@ def seek(origin: Any, axes: Any, flat: int) -> Any:
 def next_row(cursors: Any, axes: Any, column: Any) -> Any:
     """The cursors at the start of the row after the one in which they stand at `column`."""
     return moved(moved(cursors, axes + 1, -column), axes + (len(cursors) + 2), 1)
+
+
+@traced
+def row_strides(axes: Any, cursors: Any) -> Any:
+    """The strides from one row to the next, for a kernel to keep in registers."""
+    return tuple(get_item(axes, len(cursors) + 2 + i) for i in range(len(cursors)))
