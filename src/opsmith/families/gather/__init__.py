@@ -8,10 +8,7 @@ from opsmith.core.spec import Shape
 from opsmith.core.view import View, merge_axes
 from opsmith.families.coordinates import Coordinates
 from opsmith.families.gather import cpu, gpu
-from opsmith.families.launch import (
-    Launches,
-    Target,
-)
+from opsmith.families.launch import Launches, Target
 
 
 @dataclass(frozen=True)

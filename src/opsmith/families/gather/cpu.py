@@ -8,12 +8,7 @@ from typing import TYPE_CHECKING
 from opsmith.core.dtypes import UINT8
 from opsmith.core.spec import Shape
 from opsmith.core.view import View, merge_axes
-from opsmith.families.launch import (
-    Launch,
-    Target,
-    cdiv,
-    launch,
-)
+from opsmith.families.launch import Launch, Target, cdiv, launch
 from opsmith.families.map.cpu import CACHED_BYTES, LINE_BYTES, shuffled, streams, walk_table
 
 if TYPE_CHECKING:

@@ -6,12 +6,7 @@ from dataclasses import dataclass
 from opsmith.core.lang import Formula, identity
 from opsmith.core.spec import Shape
 from opsmith.core.view import Constant, View, merge_axes
-from opsmith.families.launch import (
-    Guard,
-    Launch,
-    Launches,
-    Target,
-)
+from opsmith.families.launch import Guard, Launch, Launches, Target
 from opsmith.families.map import cpu, gpu
 
 

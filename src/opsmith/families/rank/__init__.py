@@ -7,15 +7,7 @@ from opsmith.core.dtypes import FLOATS, INT64, limits
 from opsmith.core.lang import identity
 from opsmith.core.view import Constant, View
 from opsmith.families.gather import Gather
-from opsmith.families.launch import (
-    Fixed,
-    Launches,
-    Target,
-    launch,
-    multiple,
-    unit,
-    vector_items,
-)
+from opsmith.families.launch import Fixed, Launches, Target, launch, multiple, unit, vector_items
 from opsmith.families.map import Map, grouped
 from opsmith.families.rank import cpu, gpu
 from opsmith.families.rank.keys import as_signed, ascending, ordering

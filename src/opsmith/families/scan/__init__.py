@@ -6,10 +6,7 @@ from typing import Any
 from opsmith.core.dtypes import FLOATS
 from opsmith.core.view import Constant, View
 from opsmith.families.combiners import PRODUCT, Combiner
-from opsmith.families.launch import (
-    Launches,
-    Target,
-)
+from opsmith.families.launch import Launches, Target
 from opsmith.families.map import grouped
 from opsmith.families.scan import cpu, gpu
 

@@ -7,14 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from opsmith.core.dtypes import FLOAT64, INT64
 from opsmith.core.view import Constant, View
-from opsmith.families.launch import (
-    Launch,
-    Launches,
-    Target,
-    cdiv,
-    launch,
-    power_of_two,
-)
+from opsmith.families.launch import Launch, Launches, Target, cdiv, launch, power_of_two
 from opsmith.families.map import fill
 from opsmith.families.map.cpu import LINE_BYTES, shuffled, streams
 

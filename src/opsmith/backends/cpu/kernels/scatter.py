@@ -4,14 +4,7 @@ from typing import Any
 
 from opsmith.backends.cpu.blocks import Pointer, traced
 from opsmith.backends.cpu.kernels.coordinates import is_dropped, report_point, resolve
-from opsmith.backends.cpu.memory import (
-    first,
-    load,
-    prefetch,
-    read_ahead,
-    stack,
-    store,
-)
+from opsmith.backends.cpu.memory import first, load, prefetch, read_ahead, stack, store
 from opsmith.backends.cpu.vectors import apply, cast, count_true, iota, spread, store_marked
 
 

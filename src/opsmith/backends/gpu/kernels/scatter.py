@@ -5,12 +5,7 @@ import triton.language as tl
 
 from opsmith.backends.gpu.kernels.coordinates import check, resolve
 from opsmith.backends.gpu.kernels.rows import pointers_to, tile_of
-from opsmith.backends.gpu.language import (
-    Block,
-    Const,
-    divide,
-    program,
-)
+from opsmith.backends.gpu.language import Block, Const, divide, program
 
 
 @triton.jit

@@ -6,13 +6,7 @@ import triton.language as tl
 from opsmith.backends.gpu import ptx
 from opsmith.backends.gpu.kernels.coordinates import check, resolve
 from opsmith.backends.gpu.kernels.rows import pointers_to, read, tile_of, write
-from opsmith.backends.gpu.language import (
-    Block,
-    Const,
-    program,
-    store,
-    unwrapped,
-)
+from opsmith.backends.gpu.language import Block, Const, program, store, unwrapped
 
 
 @triton.jit

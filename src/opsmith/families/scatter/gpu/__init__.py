@@ -8,14 +8,7 @@ from opsmith.core.dtypes import FLOATS, UINT8, counter_for, limits
 from opsmith.core.lang import Block, where
 from opsmith.core.view import Constant, View
 from opsmith.families.combiners import MAXIMUM, PRODUCT, WIDE_PRODUCT
-from opsmith.families.launch import (
-    Launches,
-    Target,
-    cdiv,
-    divisor,
-    launch,
-    multiple,
-)
+from opsmith.families.launch import Launches, Target, cdiv, divisor, launch, multiple
 from opsmith.families.map import Map, fill
 from opsmith.families.rank.keys import as_signed, ordering
 from opsmith.families.scatter.gpu.arguments import (

@@ -6,14 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from opsmith.core.view import Constant
-from opsmith.families.launch import (
-    Fixed,
-    Target,
-    cdiv,
-    multiple,
-    power_of_two,
-    vector_items,
-)
+from opsmith.families.launch import Fixed, Target, cdiv, multiple, power_of_two, vector_items
 
 if TYPE_CHECKING:
     from opsmith.families.scatter import Scatter
