@@ -167,6 +167,8 @@ class FlashInfer(Library):
         x, k, *options = Eager(self.device).arguments(problem, stored)
         if x.ndim != 2 or not x.is_contiguous() or options not in ([], [True, 1, True]):
             raise Unsupported
+        if x.shape[1] > 1 << 24:  # 0.6.8 had not finished one row of 64M after two minutes
+            raise Unsupported
         return functools.partial(self.xp.top_k, x, k, sorted=True)
 
 
