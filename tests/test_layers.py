@@ -15,6 +15,8 @@ LAYERS = [
     ["families"],
     ["backends", "ops"],
     ["runtime"],
+    ["pytorch", "toolchain"],
+    ["aclnn", "graph"],
     [""],
     ["bench", "demo"],
     ["cli"],

@@ -1,6 +1,7 @@
 """Runs one problem through every contestant."""
 
 import contextlib
+import gc
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,6 +43,7 @@ def first_call(library: Library, call: Call, outcome: Outcome) -> Any:
     """Compile and run a call, noting what PyTorch's allocator lent it beyond the inputs."""
     measured = library.device == "cuda" and type(library) in (Eager, OnTorch)
     if measured:
+        gc.collect()  # tensors freed during the call would hide what it takes
         library.xp.cuda.reset_peak_memory_stats()
         before = library.xp.cuda.memory_allocated()
     result = call()

@@ -1,4 +1,4 @@
-"""The command line. Commands import what they need when they run, so that --help is quick."""
+"""`opsmith bench`."""
 
 import math
 from enum import StrEnum
@@ -7,15 +7,6 @@ from typing import Annotated
 
 import typer
 from typer import Argument, Option
-
-import opsmith
-
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
 
 DEFAULT_DRAWS = 290  # ten of each function
 
@@ -30,31 +21,6 @@ class Kind(StrEnum):
     torch = "torch"
 
 
-def show_version(wanted: bool) -> None:
-    if wanted:
-        typer.echo(f"opsmith {opsmith.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def main(
-    version: Annotated[
-        bool, Option("--version", callback=show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """Fast, exact and repeatable operators that select, index, scan and mask tensors."""
-
-
-@app.command()
-def demo() -> None:
-    """Run three short jobs, check them against NumPy and compare the times."""
-    from opsmith.demo import run_demo
-
-    if not run_demo():
-        raise typer.Exit(1)
-
-
-@app.command()
 def bench(
     filters: Annotated[
         list[str] | None,
