@@ -1,12 +1,32 @@
 """Fast, exact and repeatable operators that select, index, scan and mask tensors."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from opsmith.core.errors import checked
 from opsmith.core.spec import TensorSpec
 from opsmith.ops import copies, creation, elementwise, gathers, ranks, scans, scatters
 from opsmith.runtime.arrays.host_memory import release_memory
 from opsmith.runtime.eager import function, get_num_threads, set_num_threads
 
+if TYPE_CHECKING:
+    from opsmith import aclnn as aclnn  # type: ignore[attr-defined, unused-ignore]
+    from opsmith import graph as graph  # type: ignore[attr-defined, unused-ignore]
+    from opsmith.pytorch.accelerate import (  # type: ignore[import-untyped, unused-ignore]
+        accelerate as accelerate,
+    )
+
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    """These load on first use, as they are slow to import or need an extra."""
+    if name in ("aclnn", "graph"):
+        return importlib.import_module(f"opsmith.{name}")
+    if name == "accelerate":
+        return importlib.import_module("opsmith.pytorch.accelerate").accelerate
+    raise AttributeError(f"module 'opsmith' has no attribute {name!r}")
+
 
 masked_fill = function(elementwise.masked_fill)
 select = function(elementwise.select)

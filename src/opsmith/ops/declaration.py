@@ -87,6 +87,9 @@ class Declaration(Generic[P]):
                 self.attributes[name] = meaning
         self.data = self.having(Role.DATA, Role.MUTABLE)
         self.mutated = next(iter(self.having(Role.MUTABLE)), None)
+        # For an elementwise operator: by operand, the elementwise operator that gives its
+        # gradient from (*operands, dy, **attributes).
+        self.gradients: dict[str, Declaration[Any]] = {}
 
     def having(self, *roles: Role) -> list[str]:
         return [name for name, operand in self.operands.items() if operand.role in roles]

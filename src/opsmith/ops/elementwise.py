@@ -87,6 +87,9 @@ def logit_grad(x: Floats, dy: Floats, eps: OptionalReal = None) -> Lowered:
     return arithmetic(logit_grad_formula, (x, dy), scalars)
 
 
+logit.gradients["x"] = logit_grad
+
+
 def shrink_formula(x: Block, lambd: Block, bias: Block) -> Block:
     # NaN fails both comparisons, so it takes the last branch and stays NaN.
     return where(x > lambd, x - bias, where(x >= -lambd, 0.0, x + bias))
