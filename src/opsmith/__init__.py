@@ -12,9 +12,7 @@ from opsmith.runtime.eager import function, get_num_threads, set_num_threads
 if TYPE_CHECKING:
     from opsmith import aclnn as aclnn  # type: ignore[attr-defined, unused-ignore]
     from opsmith import graph as graph  # type: ignore[attr-defined, unused-ignore]
-    from opsmith.pytorch.accelerate import (  # type: ignore[import-untyped, unused-ignore]
-        accelerate as accelerate,
-    )
+    from opsmith.pytorch.accelerate import accelerate as accelerate  # type: ignore[import, unused-ignore]
 
 __version__ = "0.1.0"
 
