@@ -1,0 +1,76 @@
+"""The instructions of `opsmith.backends.gpu.ptx`, for Triton's interpreter."""
+
+import numpy as np
+import triton.language as tl
+from triton.runtime import interpreter
+from triton.runtime.interpreter import TensorHandle
+
+RUBBISH = 0x7B  # makes huge floats, keys and offsets, so that any use of it shows
+
+
+def block(data, dtype):
+    data = np.asarray(data).astype(interpreter._get_np_dtype(dtype))
+    kind = tl.block_type(dtype, list(data.shape)) if data.ndim else dtype
+    return tl.tensor(TensorHandle(np.atleast_1d(data), dtype), kind)
+
+
+def data_of(value):
+    if not isinstance(value, tl.tensor):
+        return np.asarray(getattr(value, "value", value))
+    return value.handle.data if value.shape else value.handle.data.reshape(())
+
+
+class Warps:
+    """The instructions of `ptx`, for all the threads of a program at once."""
+
+    def __init__(self):
+        self.memory = np.zeros(0, np.uint8)
+
+    def start_program(self):
+        self.memory = np.zeros(0, np.uint8)
+
+    def allocate(self, size):
+        start = self.memory.size
+        self.memory = np.concatenate([self.memory, np.full(int(data_of(size)), RUBBISH, np.uint8)])
+        assert self.memory.size <= 48 << 10
+        return block(start, tl.int32)
+
+    def words(self, dtype):
+        return self.memory.view(interpreter._get_np_dtype(dtype))
+
+    def load(self, address, dtype):
+        words = self.words(getattr(dtype, "value", dtype))
+        return block(words[data_of(address) // words.itemsize], getattr(dtype, "value", dtype))
+
+    def store(self, address, x, mask):
+        words = self.words(x.dtype)
+        address, values, mask = np.broadcast_arrays(*map(data_of, (address, x, mask)))
+        words[address[mask] // words.itemsize] = values[mask]
+
+    def increment(self, address, mask):
+        np.add.at(self.words(tl.int32), data_of(address)[data_of(mask)] // 4, 1)
+
+    def peers(self, digit, bits):
+        digits = data_of(digit).reshape(-1, 32) % (1 << int(data_of(bits)))
+        same = digits[:, :, None] == digits[:, None, :]
+        return block((same << np.arange(32)).sum(2).ravel(), tl.int32)
+
+    def shuffle(self, x, lane):
+        warps = (data_of(value).reshape(-1, 32) for value in (x, lane & 31))
+        return block(np.take_along_axis(*warps, 1).ravel(), tl.int32)
+
+    def count_bits(self, x):
+        return block(np.bitwise_count(data_of(x).view(np.uint32)), tl.int32)
+
+    def highest_bit(self, x):
+        words = data_of(x).view(f"u{data_of(x).itemsize}")
+        return block(np.vectorize(lambda word: int(word).bit_length() - 1)(words), tl.int32)
+
+    def prefetch(self, pointers, mask):
+        pass
+
+    def log2(self, x):
+        return block(np.log2(data_of(x)), tl.float32)
+
+    def sync_warp(self):
+        pass
