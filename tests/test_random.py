@@ -41,4 +41,4 @@ def test_a_random_call_matches_the_reference(device_kind, function, dtype, numbe
 
 def test_every_operator_has_random_calls():
     others = {"TensorSpec", "checked", "get_num_threads", "release_memory", "set_num_threads"}
-    assert set(CALLS) == set(opsmith.__all__) - others
+    assert set(CALLS) == set(opsmith.__all__) - others - {"elementwise", "plan"}

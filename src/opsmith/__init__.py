@@ -8,6 +8,7 @@ from opsmith.core.spec import TensorSpec
 from opsmith.ops import copies, creation, elementwise, gathers, ranks, scans, scatters
 from opsmith.runtime.arrays.host_memory import release_memory
 from opsmith.runtime.eager import function, get_num_threads, set_num_threads
+from opsmith.toolchain.plans import plan
 
 if TYPE_CHECKING:
     from opsmith import aclnn as aclnn  # type: ignore[attr-defined, unused-ignore]
@@ -79,6 +80,7 @@ __all__ = [
     "logit_grad",
     "masked_fill",
     "one_hot",
+    "plan",
     "range",
     "release_memory",
     "reverse",

@@ -1,5 +1,6 @@
 """The part of a launch that decides which binary it needs."""
 
+import functools
 import importlib
 from dataclasses import dataclass
 from types import FunctionType
@@ -57,6 +58,7 @@ class Kernel:
             importlib.import_module(f"opsmith.backends.{backend}.kernels.{module}"), name
         )
 
+    @functools.cache  # noqa: B019 (kernels stay loaded for the life of the process anyway)
     def signature(self) -> str:
         """A text that is the same in every process, and differs between binaries."""
 

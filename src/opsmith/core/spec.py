@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import index
 from typing import Any
 
 from opsmith.core.dtypes import DType, as_dtype
@@ -44,19 +45,34 @@ class TensorSpec:
         strides: Sequence[int] | None = None,
         aligned: bool = True,
     ) -> None:
-        shape = tuple(shape)
-        strides = dense_strides(shape) if strides is None else tuple(strides)
+        shape = tuple(map(index, shape))
+        strides = dense_strides(shape) if strides is None else tuple(map(index, strides))
         if any(size < 0 for size in shape):
             raise ValueError(f"shape is {shape}; no length may be negative")
         if len(strides) != len(shape):
             raise ValueError(f"strides is {strides}; it needs one entry per axis of {shape}")
         vars(self).update(
-            shape=shape, dtype=as_dtype(dtype), device=device, strides=strides, aligned=aligned
+            shape=shape, dtype=as_dtype(dtype), device=str(device), strides=strides, aligned=aligned
         )
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    def fits(self, planned: "TensorSpec") -> bool:
+        """Whether kernels that were planned for one tensor can take this one in its place."""
+        if (self.shape, self.dtype, self.device) != (planned.shape, planned.dtype, planned.device):
+            return False
+        axes = zip(self.shape, self.strides, planned.strides, strict=True)
+        has_strides = all(n == 1 or own == wanted for n, own, wanted in axes)
+        is_aligned = self.aligned or not planned.aligned or self.device == "cpu"
+        return not self.nbytes or (has_strides and is_aligned)
+
+    def __str__(self) -> str:
+        text = f"{self.dtype.name}[{', '.join(map(str, self.shape))}] on {self.device}"
+        if self.strides != dense_strides(self.shape):
+            text += f" with strides {self.strides}"
+        return text if self.aligned or self.device == "cpu" else f"{text}, off a 16-byte boundary"
 
     @property
     def byte_range(self) -> tuple[int, int]:

@@ -1,8 +1,9 @@
 """Binds a plan to its binaries and to a kind of array, giving a function of the operands."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from itertools import combinations
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +15,18 @@ from opsmith.families.launch import TASK_BYTES, fault_error
 from opsmith.runtime import devices
 from opsmith.runtime.arguments import Call, kind_for
 from opsmith.runtime.arrays import NUMPY
+from opsmith.runtime.arrays.kind import Kind
 from opsmith.runtime.plan import Plan
 
 Run = Callable[..., Any]
 
 # Plans that differ only in their sizes have the same source.
 compiled = functools.lru_cache(maxsize=256)(compile)
+
+
+class Slot(NamedTuple):
+    spec: TensorSpec
+    kind: Kind
 
 
 def define(name: str, parameters: str, body: list[str], scope: dict[str, Any]) -> Run:
@@ -34,17 +41,32 @@ def define(name: str, parameters: str, body: list[str], scope: dict[str, Any]) -
     return function
 
 
-def bind(plan: Plan, call: Call, operands: list[str], copy: Run) -> Run:
-    """A function of `operands` that allocates, launches and returns the results."""
-    fresh = {f"result{i}": spec for i, spec in enumerate(plan.outputs)}
-    results = plan.mutated or ", ".join(fresh)
+def bind(
+    plan: Plan, call: Call, operands: list[str], copy: Run, lent: Mapping[str, Any] | None = None
+) -> Run:
+    """A function of `operands` that allocates, launches and returns the results.
+
+    It then takes whatever `lent` has an example of, among "out0", "out1", "workspace" and "stream".
+    """
+    lent = lent or {}
+    # The mark keeps a user's name for an operand apart from the names in this function.
+    inputs = {
+        f"{name}_": Slot(spec, kind_for(call.arguments[name])) for name, spec in plan.inputs.items()
+    }
+    specs = {f"out{i}": spec for i, spec in enumerate(plan.outputs)}
+    results = f"{plan.mutated}_" if plan.mutated else ", ".join(specs)
     if plan.workspace_size:
-        fresh["workspace"] = TensorSpec((plan.workspace_size,), UINT8, call.device)
-    scope: dict[str, Any] = {f"new_{name}": call.kind.allocator(s) for name, s in fresh.items()}
+        specs["workspace"] = TensorSpec((plan.workspace_size,), UINT8, call.device)
+    outputs = {
+        name: Slot(spec, kind_for(lent[name]) if name in lent else call.kind)
+        for name, spec in specs.items()
+    }
+    slots, fresh = inputs | outputs, [name for name in outputs if name not in lent]
+    scope: dict[str, Any] = {f"new_{name}": call.kind.allocator(specs[name]) for name in fresh}
     scope["error"] = lambda record: named(plan.function, fault_error(plan.launches, record))
-    addresses = [name + kind_for(call.arguments[name]).address_suffix for name in plan.inputs]
-    addresses += [name + call.kind.address_suffix for name in fresh]
-    parameters, body, launch = ", ".join(operands), [], "launch"
+    addresses = [name + slot.kind.address_suffix for name, slot in slots.items()]
+    parameters = ", ".join([*(f"{name}_" for name in operands), *lent])
+    body, launch = [], "launch"
 
     if plan.target.is_gpu:
         from opsmith.backends.gpu import launcher as gpu
@@ -65,44 +87,53 @@ def bind(plan: Plan, call: Call, operands: list[str], copy: Run) -> Run:
         if any(step.guard for step in plan.launches):
             launch = "(checked if waits() else launch)"
         body.append(f"if current_device() != {index}: return on_own_device({parameters})")
-        addresses = [f"current_stream({index})", "0", *addresses]
+        addresses = ["stream" if "stream" in lent else f"current_stream({index})", "0", *addresses]
     else:
         moved = sum(spec.nbytes for spec in (*plan.inputs.values(), *plan.outputs))
         scope["launch"] = cpu.program(plan.launches, moved > TASK_BYTES, call.kind is not NUMPY)
 
-    if plan.mutated:
-        scope["copy"] = copy
-        body += in_place_checks(plan, call, parameters, scope)
+    written = [results] * bool(plan.mutated) + [name for name in outputs if name in lent]
+    scope["refuse"] = lambda message: named(plan.function, ValueError(message))
+    scope |= {"may_share_memory": np.may_share_memory, "copy": copy}
+    for name in written:
+        kind = slots[name].kind
+        scope |= {f"may_write_{name}0": kind.is_writable, f"wrote_{name}0": kind.mark_changed}
+        message = f"{shown(name)} is read-only; to change in place it must be writable"
+        body.append(f"if not may_write_{name}0({name}): raise refuse({message!r})")
+    body += overlap_checks(plan, {n: s for n, s in slots.items() if n not in fresh}, parameters)
     body += [f"{name} = new_{name}()" for name in fresh]
     body += [
         f"if fault := {launch}({', '.join(addresses)}): raise error(fault)",
-        *([f"mark_changed({plan.mutated})"] if plan.mutated else []),
+        *(f"wrote_{name}0({name})" for name in written),
         f"return {results}",
     ]
     run = define("run", parameters, body, scope)
     return run
 
 
-def in_place_checks(plan: Plan, call: Call, parameters: str, scope: dict[str, Any]) -> list[str]:
-    """The lines that come before changing the first operand, which the others may overlap."""
-    target, *sources = plan.inputs
-    kinds = {name: kind_for(call.arguments[name]) for name in plan.inputs}
-    message = f"{target} is read-only; to change in place it must be writable"
-    scope["read_only"] = lambda: named(plan.function, ValueError(message))
-    scope["is_writable"], scope["mark_changed"] = (
-        kinds[target].is_writable,
-        kinds[target].mark_changed,
-    )
-    scope["may_share_memory"] = np.may_share_memory
-    lines = [f"if not is_writable({target}): raise read_only()"]
-    low, high = plan.inputs[target].byte_range
-    for position, name in enumerate(sources, 1):
-        first, last = plan.inputs[name].byte_range
-        if kinds[name] is kinds[target] is NUMPY:
-            overlaps = f"may_share_memory({target}, {name})"
-        else:
-            distance = f"{name}{kinds[name].pointer} - {target}{kinds[target].pointer}"
-            overlaps = f"{low - last} < {distance} < {high - first}"
-        if low < high and first < last:
-            lines.append(f"if {overlaps}: return copy({parameters}, position={position})")
+def shown(name: str) -> str:
+    return name[:-1] if name.endswith("_") else name.rstrip("01")
+
+
+def overlap_checks(plan: Plan, slots: Mapping[str, Slot], parameters: str) -> list[str]:
+    """The lines that deal with a caller's tensor that overlaps one that is written."""
+    lines = []
+    for (position, (first, a)), (later, (second, b)) in combinations(enumerate(slots.items()), 2):
+        is_input = later < len(plan.inputs)
+        if is_input and (position or not plan.mutated):
+            continue
+        if plan.is_staged and position < len(plan.inputs) and second != "workspace":
+            continue
+        (low, high), (start, end) = a.spec.byte_range, b.spec.byte_range
+        if low == high or start == end:
+            continue
+        distance = f"{second}{b.kind.pointer} - {first}{a.kind.pointer}"
+        overlaps = f"{low - end} < {distance} < {high - start}"
+        if a.kind is b.kind is NUMPY:
+            overlaps = f"may_share_memory({first}, {second})"
+        if second == "out0" and shown(first) in plan.overwritable:
+            overlaps += f" and {distance}"
+        message = f"{shown(second)} overlaps {shown(first)}; it must have memory of its own"
+        action = f"return copy({parameters}, position={later})"
+        lines.append(f"if {overlaps}: {action if is_input else f'raise refuse({message!r})'}")
     return lines

@@ -8,6 +8,9 @@ from opsmith.backends.cpu import launcher, layout
 from opsmith.families.launch import Target
 from opsmith.runtime.arrays import torch_kind
 
+# What a GPU call is planned for where there is no GPU: the A100 and the H100.
+KNOWN_GPUS = {"sm_80": Target("sm_80", 108), "sm_90": Target("sm_90", 132)}
+
 
 def torch_module() -> Any:
     """PyTorch, which supplies the memory and the streams of every GPU call."""

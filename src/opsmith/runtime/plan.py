@@ -1,6 +1,6 @@
 """Planning: a pure function from an operator's arguments and a target to kernel launches."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any
@@ -10,7 +10,8 @@ import numpy as np
 from opsmith.core import dtypes
 from opsmith.core.spec import TensorSpec
 from opsmith.core.view import Buffer, View
-from opsmith.families.launch import Launch, Pointer, Target, cdiv, map_leaves
+from opsmith.families.launch import Launch, Pointer, Problem, Target, cdiv, map_leaves
+from opsmith.families.map import Map, copy
 from opsmith.ops.checks import allocatable
 from opsmith.ops.declaration import Declaration
 
@@ -32,12 +33,23 @@ class Plan:
     mutated: str | None
     launches: tuple[Launch, ...]
     workspace_size: int
+    overwritable: frozenset[str]  # the inputs whose own memory can take the result
+    is_staged: bool  # whether the results are copied from the workspace, after all reading
 
 
 def make_plan(
-    declaration: Declaration[Any], arguments: Mapping[str, Any], device: str, target: Target
+    declaration: Declaration[Any],
+    arguments: Mapping[str, Any],
+    device: str,
+    target: Target,
+    outputs: Sequence[TensorSpec] = (),
+    staged: bool = False,
 ) -> Plan:
-    """Infer, lower and tile. Tensors among `arguments` are given as specs."""
+    """Infer, lower and tile. Tensors among `arguments` are given as specs.
+
+    The results go to tensors like `outputs`, if there are any. They pass through the workspace if
+    their layouts need it, or if `staged` asks for it.
+    """
     check_dtypes(declaration, arguments)
     inputs = {name: value for name, value in arguments.items() if isinstance(value, TensorSpec)}
     views = {name: View.of(name, spec) for name, spec in inputs.items()}
@@ -51,18 +63,53 @@ def make_plan(
     fresh = () if declaration.mutated else lowered.results
     for view in fresh:
         allocatable(view)
-    launches = [launch for problem in lowered.problems for launch in problem.tile(target)]
+    problems = lowered.problems
+    specs = tuple(TensorSpec(view.shape, view.dtype, device, view.strides) for view in fresh)
+    if outputs:
+        check_outputs(outputs, specs)
+        staged = staged or not all(map(TensorSpec.fits, outputs, specs))
+    if staged:
+        own = tuple(View.of("out", spec) for spec in outputs)
+        for view in own:
+            check_distinct_items(view)
+        problems, fresh, specs = (*problems, *map(copy, fresh, own)), own, tuple(outputs)
+    launches = [launch for problem in problems for launch in problem.tile(target)]
 
     places = Places([view.buffer for view in (*views.values(), *fresh)])
     return Plan(
         function=declaration.name,
         target=target,
         inputs=MappingProxyType(inputs),
-        outputs=tuple(TensorSpec(view.shape, view.dtype, device, view.strides) for view in fresh),
+        outputs=specs,
         mutated=declaration.mutated,
         launches=tuple([places.resolve(launch) for launch in launches]),
         workspace_size=places.workspace_size,
+        overwritable=overwritable(problems[-1]),
+        is_staged=staged,
     )
+
+
+def overwritable(last: Problem) -> frozenset[str]:
+    """A map reads each item before it writes the same item of its result."""
+    if not isinstance(last, Map):
+        return frozenset()
+    out = last.out
+    return frozenset(
+        view.name
+        for view in last.operands
+        if isinstance(view, View)
+        and replace(view, buffer=out.buffer) == out
+        and view.buffer.nbytes == out.buffer.nbytes
+    )
+
+
+def check_outputs(given: Sequence[TensorSpec], inferred: Sequence[TensorSpec]) -> None:
+    if len(given) != len(inferred):
+        raise ValueError(f"out holds {len(given)} tensors; it must hold {len(inferred)}")
+    for spec, wanted in zip(given, inferred, strict=True):
+        dense = TensorSpec(wanted.shape, wanted.dtype, wanted.device)
+        if TensorSpec(spec.shape, spec.dtype, spec.device) != dense:
+            raise ValueError(f"out is {spec}; it must be {dense}")
 
 
 class Places:

@@ -1,0 +1,1 @@
+"""What derives from the declarations besides eager calls: plans, bundles and users' operators."""
