@@ -89,6 +89,7 @@ class Launch:
     integer: DType  # of the run-time integers on a GPU
     warps: int
     registers: int | None  # the most that a GPU thread may use
+    only_checked: bool = False  # a GPU call leaves it out, except inside `checked()`
 
     @property
     def guard(self) -> Guard | None:
@@ -110,6 +111,7 @@ def launch(kernel: str, grid: int, /, **arguments: Any) -> Launch:
     with upper-case names, and all other values, are compiled into the kernel.
     """
     warps, registers = arguments.pop("warps", 4), arguments.pop("registers", None)
+    only_checked = arguments.pop("only_checked", False)
 
     def classify(value: Any) -> Any:
         if isinstance(value, tuple):
@@ -127,7 +129,8 @@ def launch(kernel: str, grid: int, /, **arguments: Any) -> Launch:
         for name, value in arguments.items()
     }
     widest = max(map(reach, leaves(tuple(bound.values()))))
-    return Launch(kernel, grid, MappingProxyType(bound), counter_for(widest), warps, registers)
+    integer = counter_for(widest)
+    return Launch(kernel, grid, MappingProxyType(bound), integer, warps, registers, only_checked)
 
 
 def fault_error(launches: Sequence[Launch], record: bytes) -> Exception:

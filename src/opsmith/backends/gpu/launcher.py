@@ -8,6 +8,7 @@ import ctypes
 import functools
 import itertools
 import json
+import os
 import struct
 import threading
 from collections.abc import Callable, Sequence
@@ -48,6 +49,7 @@ def toolchain() -> str:
     return store.toolchain("gpu", "triton/__init__.py")
 
 
+@functools.cache
 def binary(kernel: Kernel, arch: str) -> tuple[dict[str, Any], bytes]:
     """A kernel's launch facts and its cubin."""
 
@@ -59,6 +61,22 @@ def binary(kernel: Kernel, arch: str) -> tuple[dict[str, Any], bytes]:
     name = store.name_for(toolchain(), arch, kernel.signature())
     header, _, cubin = store.fetch(name, build).partition(b"\n")
     return json.loads(header), cubin
+
+
+fetched: set[tuple[Kernel, str]] = set()
+
+
+def fetch_together(launches: Sequence[Launch], arch: str) -> None:
+    """Triton releases the GIL in its passes, so a plan's kernels compile side by side."""
+    if len(launches) == 1:
+        return
+    wanted = {(Kernel.of(launch, is_gpu=True), arch) for launch in launches}
+    if len(wanted - fetched) > 1:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            list(threads.map(lambda pair: binary(*pair), wanted - fetched))
+    fetched.update(wanted)
 
 
 @functools.cache
@@ -121,9 +139,15 @@ class Program:
     """A plan's launches on one device. Running them gives 0, or a failure for `error`."""
 
     def __init__(self, launches: Sequence[Launch], function: str, arch: str, device: int) -> None:
-        self.launches, self.device = launches, device
-        self.steps = [pack(with_reporting(launch, function), arch, device) for launch in launches]
-        self.run = joined(self.steps, device)
+        self.launches, self.arch, self.device = launches, arch, device
+        self.spelled = [with_reporting(launch, function) for launch in launches]
+        usual = [launch for launch in self.spelled if not launch.only_checked]
+        fetch_together(usual, arch)
+        self.run = joined([pack(launch, arch, device) for launch in usual], device)
+
+    @functools.cached_property
+    def steps(self) -> list[list[int]]:
+        return [pack(launch, self.arch, self.device) for launch in self.spelled]
 
     def run_checked(self, stream: int, _: int, *addresses: int) -> bytes | int:
         """Wait after each launch that can find a fault, so that none after it changes anything."""
