@@ -50,6 +50,18 @@ class Warps:
     def increment(self, address, mask):
         np.add.at(self.words(tl.int32), data_of(address)[data_of(mask)] // 4, 1)
 
+    def raise_to(self, address, x, mask):
+        chosen = data_of(mask)
+        np.maximum.at(self.words(tl.int32), data_of(address)[chosen] // 4, data_of(x)[chosen])
+
+    def claim(self, pointers, x, mask):
+        never = tl.where(mask, x * 0, -1)
+        return tl.where(mask, tl.atomic_cas(pointers, never, x), 0)
+
+    def any_in_warp(self, mask):
+        """Warps run in step here, so the idle ones must do no harm."""
+        return block(data_of(mask).any(), tl.int1)
+
     def peers(self, digit, bits):
         digits = data_of(digit).reshape(-1, 32) % (1 << int(data_of(bits)))
         same = digits[:, :, None] == digits[:, None, :]
@@ -74,3 +86,5 @@ class Warps:
 
     def sync_warp(self):
         pass
+
+    declare_vote = fence = sync_warp

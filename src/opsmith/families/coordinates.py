@@ -88,24 +88,22 @@ class Coordinates:
         arguments = replace(self, view=view).arguments(dense_strides(self.bounds))
         return {**arguments, "index_step": unit(view.strides[0]), "WRAP": self.wrap}
 
-    def locate(self, target: Target, owners: View | None = None) -> Generator[Launch, None, View]:
+    def locate(self, target: Target) -> Generator[Launch, None, View]:
         """Check every point and give the number of its place, or `places` if it is dropped."""
         keys = View.new([self.count], counter_for(self.places))
         points = yield from self.listed(target)
+        yield self.locating(target, keys=keys, **points)
+        return keys
+
+    def locating(self, target: Target, **arguments: Any) -> Launch:
         grid, chunk = target.share(self.count, 32)
         sizes: dict[str, Any] = {"chunk": chunk}
         if target.is_gpu:
-            grid, sizes = cdiv(self.count, BLOCK), {"BLOCK": BLOCK, "owners": owners}
-        yield launch(
-            "coordinates.locate",
-            grid,
-            keys=keys,
-            count=multiple(self.count, 4),
-            places=self.places,
-            **points,
-            **sizes,
+            grid, sizes = cdiv(self.count, BLOCK), {"BLOCK": BLOCK}
+        count = multiple(self.count, 4)
+        return launch(
+            "coordinates.locate", grid, count=count, places=self.places, **sizes, **arguments
         )
-        return keys
 
     def check(self, target: Target) -> Launches:
         """Check the points of a problem that has no items to move."""

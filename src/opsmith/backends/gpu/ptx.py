@@ -69,6 +69,24 @@ def shuffle(x: Block, lane: Block) -> Block:
     return tl.inline_asm_elementwise(text, "=r,r,r", [x, lane], tl.int32, False, 1)
 
 
+@triton.jit
+def declare_vote() -> None:
+    """Once in a kernel that calls `any_in_warp`."""
+    tl.inline_asm_elementwise(".reg .pred voted;", "=r", [], tl.int32, False, 1)
+
+
+@triton.jit
+def any_in_warp(mask: Block) -> Block:
+    """A scalar that differs between warps. What depends on it must have no barrier.
+
+    Triton cannot turn a block into a scalar, so the answer crosses over in a named register.
+    """
+    text: Const = "setp.ne.u32 voted, $1, 0; vote.sync.any.pred voted, voted, -1;"
+    tl.inline_asm_elementwise(text, "=r,r", [tl.where(mask, 1, 0)], tl.int32, False, 1)
+    answer: Const = "selp.u32 $0, 1, 0, voted;"
+    return tl.inline_asm_elementwise(answer, "=r", [], tl.int32, False, 1) != 0
+
+
 @triton.constexpr_function
 def allocation_text(size: int) -> str:
     return "{ .shared .align 16 .b8 room[" + str(size) + "]; mov.u32 $0, room; }"
@@ -114,6 +132,32 @@ def increment(address: Block, mask: Block) -> None:
     text: Const = predicated("red.shared.add.u32 [$1], 1;")
     operands = [address, address, tl.where(mask, 1, 0)]
     tl.inline_asm_elementwise(text, "=r,r,r,r", operands, tl.int32, False, 1)
+
+
+@triton.jit
+def raise_to(address: Block, x: Block, mask: Block) -> None:
+    text: Const = predicated("red.shared.max.s32 [$1], $2;")
+    operands = [address, x, tl.where(mask, 1, 0)]
+    tl.inline_asm_elementwise(text, "=r,r,r,r", operands, tl.int32, False, 1)
+
+
+@triton.jit
+def claim(pointers: Block, x: Block, mask: Block) -> Block:
+    """Write x to the words of global memory that hold 0, and give what they held."""
+    operands = [pointers.to(tl.int64), x, tl.where(mask, 1, 0)]
+    if x.dtype == tl.int64:
+        text: Const = predicated("atom.relaxed.gpu.global.cas.b64 $0, [$1], 0, $2;")
+        held = tl.inline_asm_elementwise(text, "=l,l,l,r", operands, tl.int64, False, 1)
+    else:
+        other: Const = predicated("atom.relaxed.gpu.global.cas.b32 $0, [$1], 0, $2;")
+        held = tl.inline_asm_elementwise(other, "=r,l,r,r", operands, tl.int32, False, 1)
+    return tl.where(mask, held, 0)
+
+
+@triton.jit
+def fence() -> None:
+    """Wait until the whole GPU can see this thread's writes."""
+    tl.inline_asm_elementwise("fence.sc.gpu;", "=r,~{memory}", [], tl.int32, False, 1)
 
 
 @triton.jit

@@ -68,17 +68,23 @@ def transposing(
     out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any], axis: int
 ) -> Launch:
     """A map with an operand whose neighbouring items lie along `axis`, not the last axis."""
-    height, width = shape[axis], shape[-1]
+    # The columns are as many of the last axes as it takes to fill a tile's side.
+    first = len(shape) - 1
+    while first > axis + 1 and math.prod(shape[first:]) < SIDE:
+        first -= 1
+    height, width = shape[axis], math.prod(shape[first:])
     columns = min(power_of_two(width), max(SIDE, TILE_ITEMS // power_of_two(height)))
     rows = min(power_of_two(height), TILE_ITEMS // columns)
-    others = [other for other in range(len(shape) - 1) if other != axis]
+    others = [other for other in range(first) if other != axis]
     tiles = (*(shape[other] for other in others), cdiv(height, rows), cdiv(width, columns))
     vector = vector_items(out)
 
     def layout(steps: Shape) -> tuple[Any, ...]:
-        between = (*(steps[other] for other in others), steps[axis] * rows, steps[-1] * columns)
-        jumps = tuple(multiple(jump, vector) for jump in (between[-1], *jumps_of(tiles, between)))
-        return jumps, stride(steps[axis], vector), stride(steps[-1], vector)
+        between = (*(steps[other] for other in others), steps[axis] * rows, 0)
+        jumps = (Fixed(0), *(multiple(jump, vector) for jump in jumps_of(tiles, between)))
+        along = (steps[-1], *jumps_of(shape[first:], steps[first:]))
+        across = tuple(stride(step, vector) if step else Fixed(0) for step in along)
+        return jumps, stride(steps[axis], vector), across
 
     return launch(
         "map.transposing",
@@ -88,6 +94,7 @@ def transposing(
         operands=shared["operands"],
         strides=tuple(map(layout, strides)),
         divisors=wrap_divisors(tiles, 1),
+        column_divisors=wrap_divisors(shape[first:], 1),
         height=multiple(height, vector),
         width=multiple(width, vector),
         FORMULA=shared["FORMULA"],
@@ -106,7 +113,8 @@ def tile(
             nearby = [
                 a for a, s in enumerate(steps) if 0 < abs(s) <= 2 and shape[a] >= SHORTEST_SIDE
             ]
-            if nearby and shape[-1] >= SHORTEST_SIDE and shared["fault"] is None:
+            is_wide = nearby and math.prod(shape[nearby[-1] + 1 :]) >= SHORTEST_SIDE
+            if is_wide and shared["fault"] is None:
                 return transposing(out, shape, strides, shared, nearby[-1])
 
     width = group_width(shape[-1], out) if len(shape) > 1 else 1

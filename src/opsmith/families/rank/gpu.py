@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from opsmith.core.dtypes import INT64, counter_for
@@ -9,6 +11,7 @@ from opsmith.core.lang import Block
 from opsmith.core.view import Constant, View
 from opsmith.families.launch import (
     Fixed,
+    Launch,
     Launches,
     Multiple,
     Target,
@@ -70,6 +73,24 @@ def short_rows(problem: TopK, target: Target) -> Launches:
     )
 
 
+def maxima_of(
+    source: dict[str, Any], rows: int, groups: int, group: int
+) -> Generator[Launch, None, View]:
+    stride = Multiple(cdiv(groups, 4) * 4, 4)  # padded with the worst key
+    maxima = View.new([rows, stride.value], source["key_constants"][0].dtype)
+    each = min(max(1, TILE // group), max(16, power_of_two(groups)))
+    yield launch(
+        "rank.group_maxima",
+        rows * cdiv(stride.value, each),
+        maxima=(maxima, stride),
+        GROUPS=each,
+        GROUP=group,
+        EVICT=eviction(source["x"][0]),
+        **source,
+    )
+    return maxima
+
+
 def descend(problem: TopK, target: Target) -> Launches:
     arguments = problem.arguments()
     rows, n = arguments.pop("rows"), problem.x.shape[1]
@@ -84,22 +105,20 @@ def descend(problem: TopK, target: Target) -> Launches:
         group *= 2
 
     levels: list[tuple[View, Multiple, int]] = []
-    source = dict(arguments)
+    source, within = {**arguments, "k": problem.k, "within": None}, None
+    if depth > 1 and 4 * rows * (n // group - 6 * problem.k) > target.cores << 15:
+        # The lowest level would be large, so it is found only within the best groups of the next.
+        coarse = yield from maxima_of(source, rows, cdiv(n, group**2), group**2)
+        coarse = coarse.splice(2, 2, [1])
+        best = replace(problem, x=coarse, largest=True).candidates(problem.k)
+        yield from descend(best, target)
+        source["within"] = within = best.indices
+        n, depth = problem.k * group**2, 1
     for _ in range(depth):
         groups = cdiv(n, group)
-        stride = Multiple(cdiv(groups, 4) * 4, 4)  # padded with the worst key
-        maxima = View.new([rows, stride.value], arguments["key_constants"][0].dtype)
-        each = min(max(4, TILE // group), max(16, power_of_two(groups)))  # covers the padding
-        yield launch(
-            "rank.group_maxima",
-            rows * cdiv(groups, each),
-            maxima=(maxima, stride),
-            GROUPS=each,
-            GROUP=group,
-            EVICT=eviction(source["x"][0]),
-            **source,
-        )
-        n = stride.value
+        maxima = yield from maxima_of(source, rows, groups, group)
+        n = maxima.shape[1]
+        stride = Multiple(n, 4)
         source |= {
             "x": (maxima, stride, Fixed(1), Fixed(0)),
             "inner": Fixed(1),
@@ -122,6 +141,7 @@ def descend(problem: TopK, target: Target) -> Launches:
         indices=problem.indices,
         k=problem.k,
         levels=tuple(levels),
+        within=within,
         K=winners,
         GROUP=group,
         THREADS=32 * warps,

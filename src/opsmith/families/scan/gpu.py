@@ -18,7 +18,7 @@ from opsmith.families.launch import (
     unit,
     vector_items,
 )
-from opsmith.families.map import fill
+from opsmith.families.map import copy, fill
 
 if TYPE_CHECKING:
     from opsmith.families.scan import Scan
@@ -34,10 +34,13 @@ AHEAD_BYTES = 5 << 20  # how far ahead a chain prefetches; three times as far ov
 
 def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
     outer, n, inner = x.shape
+    if n == 1 and not scan.exclusive:
+        yield from copy(x, out).tile(target)
+        return
     size, vector = x.dtype.itemsize, vector_items(x)
     words = max(1, size // 4)  # of a running total
     weight = 2 * words if scan.multiplies_floats else words
-    length = max(4, power_of_two(n))
+    length = max(2, power_of_two(n))
     columns = min(power_of_two(inner), max(STRIP_BYTES // max(size, 2), SHORT_TILE // length))
     is_plain_row = inner == 1 and not scan.multiplies_floats
     items = min(length, (LONG_TILE if is_plain_row else LONG_TILE // weight) // columns)

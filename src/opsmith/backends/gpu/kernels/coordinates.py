@@ -42,13 +42,12 @@ def check(points: Block, is_bad: Block, axes: Block, fault: Block, WRAP: Const) 
 @triton.jit
 def locate(
     keys: Block, index: Block, index_step: Block, axes: Block, fault: Block, count: Block,
-    places: Block, owners: Block, WRAP: Const, BLOCK: Const,
+    places: Block, WRAP: Const, BLOCK: Const,
 ) -> None:  # fmt: skip
-    """With `owners`, which start as zeros, each place also gets the number of its last point."""
+    """Without `keys`, it only checks."""
     j = program(count) * BLOCK + tl.arange(0, BLOCK)
     points = index + j * index_step
     place, inside, is_bad = resolve(points, j < count, axes, WRAP)
-    tl.store(keys + j, tl.where(inside, place, places), j < count)
-    if owners is not None:
-        tl.atomic_max(owners + place, j.to(owners.dtype.element_ty), inside, sem="relaxed")
+    if keys is not None:
+        tl.store(keys + j, tl.where(inside, place, places), j < count)
     check(points, is_bad, axes, fault, WRAP)

@@ -77,22 +77,25 @@ def strided(
 
 @triton.jit
 def transposing(
-    out: Block, operands: Block, strides: Block, divisors: Block, height: Block, width: Block,
-    FORMULA: Const, ACCESS: Const, ROWS: Const, COLUMNS: Const,
+    out: Block, operands: Block, strides: Block, divisors: Block, column_divisors: Block,
+    height: Block, width: Block, FORMULA: Const, ACCESS: Const, ROWS: Const, COLUMNS: Const,
 ) -> None:  # fmt: skip
-    """Tiles over the output's innermost axis and an operand's, so that both move in whole lines.
+    """Tiles over the output's innermost axes and an operand's, so that both move in whole lines.
 
     `strides` has, for the output and then each operand, those of tiles, rows and columns.
     """
     number = program(height)
     wraps = [divide(number, divisor) for divisor in divisors]
     across, down = divisors[0][0], (height + ROWS - 1) // ROWS
-    rows, columns = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
-    mask = (wraps[0] % down * ROWS + rows < height) & (number % across * COLUMNS + columns < width)
+    rows = tl.arange(0, ROWS)[:, None]
+    columns = number % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    column_wraps = [divide(columns, divisor) for divisor in column_divisors]
+    mask = (wraps[0] % down * ROWS + rows < height) & (columns < width)
     blocks: Block = ()
     for i in tl.static_range(len(operands)):
         offsets = offsets_of(number, wraps, strides[i + 1][0]) + rows * strides[i + 1][1]
-        blocks += (read(operands[i], offsets, columns * strides[i + 1][2], mask, ACCESS[i]),)
+        along = offsets_of(columns, column_wraps, strides[i + 1][2])
+        blocks += (read(operands[i], offsets, along, mask, ACCESS[i]),)
     offsets = offsets_of(number, wraps, strides[0][0]) + rows * strides[0][1]
     store(out + (offsets + columns), FORMULA(*blocks), mask)
 

@@ -75,15 +75,28 @@ def short_rows(
 
 
 @triton.jit
+def listed_group(within: Block, row: Block, k: Block, j: Block, n: Block, GROUP: Const) -> Block:
+    """The j-th member of a row's listed groups of groups; past the list, one that has no items."""
+    if within is not None:
+        parent = tl.load(within + row * k + j // GROUP, j // GROUP < k).to(j.dtype)
+        j = tl.where(j // GROUP < k, parent * GROUP + j % GROUP, n // GROUP + 1)
+    return j
+
+
+@triton.jit
 def group_maxima(
-    maxima: Block, x: Block, inner: Block, n: Block, key_constants: Block, KEY: Const,
-    GROUPS: Const, GROUP: Const, EVICT: Const,
+    maxima: Block, x: Block, inner: Block, n: Block, k: Block, within: Block, key_constants: Block,
+    KEY: Const, GROUPS: Const, GROUP: Const, EVICT: Const,
 ) -> None:  # fmt: skip
-    """The best key of each GROUP neighbouring items. `maxima` is a pointer and a row length."""
-    across = (n + GROUPS * GROUP - 1) // (GROUPS * GROUP)
+    """The best key of each GROUP neighbouring items. `maxima` is a pointer and a row length.
+
+    With `within`, only the groups of the k larger groups that it lists for each row.
+    """
+    across = (maxima[1] + GROUPS - 1) // GROUPS
     row = program(n) // across
     group = program(n) % across * GROUPS + tl.arange(0, GROUPS)
-    i = group[:, None] * GROUP + tl.arange(0, GROUP)[None, :]
+    first = listed_group(within, row, k, group, n, GROUP) * GROUP
+    i = first[:, None] + tl.arange(0, GROUP)[None, :]
     keys = read_keys(row_of(x, row, inner) + i * x[2], i < n, key_constants, KEY, EVICT)
     tl.store(maxima[0] + row * maxima[1] + group, tl.max(keys, 1), group < maxima[1])
 
@@ -200,8 +213,8 @@ def narrow_down(
 @triton.jit
 def descend(
     values: Block, indices: Block, x: Block, inner: Block, n: Block, k: Block, levels: Block,
-    key_constants: Block, KEY: Const, K: Const, GROUP: Const, THREADS: Const, BITS: Const,
-    SORT: Const,
+    within: Block, key_constants: Block, KEY: Const, K: Const, GROUP: Const, THREADS: Const,
+    BITS: Const, SORT: Const,
 ) -> None:  # fmt: skip
     """The best k items lie in the k groups with the best maxima, at every level.
 
@@ -224,6 +237,13 @@ def descend(
                 maxima + row * stored, 1, stored, length, k, low, high, level == 0, chosen, table,
                 key_constants, None, K, GROUP, THREADS, BITS,
             )  # fmt: skip
+    if within is not None:
+        each = tl.arange(0, K)
+        members = tl.where(each < k, chosen_at(chosen, each, n), 0)
+        groups = listed_group(within, row, k, members, n, GROUP)
+        tl.debug_barrier()
+        ptx.store(chosen + n.dtype.primitive_bitwidth // 8 * each, groups, True)
+        tl.debug_barrier()
     line = row_of(x, row, inner)
     low, high = narrow_down(
         line, x[2], n, n, k, low, high, len(levels) == 0, chosen, table, key_constants, KEY, K,

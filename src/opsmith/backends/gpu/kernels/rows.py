@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from opsmith.backends.gpu.language import Block, Const, store, widen
+from opsmith.backends.gpu.language import Block, Const, divide, store, widen
 
 
 @triton.jit
@@ -28,6 +28,13 @@ def write(
     if MERGE is not None:
         result = MERGE(read(base, row, columns, mask, result), result)
     store(pointers_to(out, row, columns), result, mask)
+
+
+@triton.jit
+def row_and_column(item: Block, inner: Block) -> Block:
+    """`inner` is a divisor, or None for rows of one item."""
+    row = item if inner is None else divide(item, inner)
+    return row, item * 0 if inner is None else item - row * inner[0]
 
 
 @triton.jit

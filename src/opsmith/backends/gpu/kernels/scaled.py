@@ -54,6 +54,14 @@ def balance(x: Block) -> Block:
 
 
 @triton.jit
+def is_tame(x: Block) -> Block:
+    """Whether no stretch along axis 1 can leave the dtype's range unless a running product does."""
+    highest, lowest = tl.max(tl.abs(x)), tl.min(tl.abs(x))
+    spread = ptx.log2(tl.maximum(highest, 1 / lowest).to(tl.float32))
+    return (highest <= 1) | (spread * x.shape[1] < x.dtype.exponent_bias - 4)
+
+
+@triton.jit
 def centred(total: Block) -> Block:
     """The same product with a mantissa so near 1 that a whole chain of them can be multiplied."""
     mantissa, exponent, _ = split(total[0])

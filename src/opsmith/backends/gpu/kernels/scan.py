@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from opsmith.backends.gpu import ptx
-from opsmith.backends.gpu.kernels.scaled import balance, centred, value_of
+from opsmith.backends.gpu.kernels.scaled import balance, centred, is_tame, value_of
 from opsmith.backends.gpu.language import Block, Const, as_integer, program, store, unwrapped, widen
 
 SECTOR_BITS = tl.constexpr(512)  # what one prefetch brings
@@ -136,6 +136,11 @@ def tiles(
         )  # fmt: skip
         far = x[0] + (far_planes * x[1] + far_i * x[2] + far_columns * x[3])
         ptx.prefetch(far, (far_planes < outer) & (far_i < n) & (far_columns < inner))
+    goals = out[0] + (planes * out[1] + i * out[2] + columns)
+    if SCALED and chain is None:
+        if is_tame(items):
+            store(goals, tl.associative_scan(items, 1, unwrapped(COMBINE)), live)
+            return
     if SCALED:
         items, exponents, whole = balance(items)
     carry = uniform(start, COLUMNS, SCALED)
@@ -153,4 +158,4 @@ def tiles(
     totals = COMBINE(carry[0], totals)
     if SCALED:
         totals = value_of((totals, carry[1] + exponents))
-    store(out[0] + (planes * out[1] + i * out[2] + columns), totals, live)
+    store(goals, totals, live)

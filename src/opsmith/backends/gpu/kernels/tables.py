@@ -5,16 +5,8 @@ import triton.language as tl
 
 from opsmith.backends.gpu import ptx
 from opsmith.backends.gpu.kernels.coordinates import check, resolve
-from opsmith.backends.gpu.kernels.rows import pointers_to, read, write
-from opsmith.backends.gpu.language import (
-    Block,
-    Const,
-    as_integer,
-    divide,
-    program,
-    store,
-    unwrapped,
-)
+from opsmith.backends.gpu.kernels.rows import pointers_to, read, row_and_column, write
+from opsmith.backends.gpu.language import Block, Const, as_integer, program, store, unwrapped
 
 
 @triton.jit
@@ -27,72 +19,99 @@ def from_lane(x: Block, lane: Block) -> Block:
 
 
 @triton.jit
-def accumulate(
-    totals: Block, marks: Block, updates: Block, index: Block, index_step: Block, axes: Block,
-    fault: Block, items: Block, inner: Block, slots: Block, length: Block, neutral: Block,
-    like: Block, COMBINE: Const, WRAP: Const, BITS: Const, THREADS: Const, BATCH: Const,
+def add_to_table(
+    table: Block, slot: Block, value: Block, live: Block, neutral: Block, COMBINE: Const,
+    BITS: Const,
 ) -> None:  # fmt: skip
-    """Each warp combines its items, in order, into a table of its own in shared memory.
+    """Combine a warp's live values, one to a lane, into their slots of the warp's table."""
+    WORD: Const = as_integer(neutral).dtype
+    lane = tl.arange(0, slot.shape[0]) % 32
+    same = ptx.peers(tl.where(live, slot, 1 << BITS), BITS + 1)
+    # Lanes with one slot form a list, which pointer jumping folds into its last lane.
+    previous = tl.where(live, ptx.highest_bit(same & ((1 << lane) - 1)), -1)
+    while ptx.any_in_warp(previous >= 0):
+        value = tl.where(previous >= 0, COMBINE(from_lane(value, previous), value), value)
+        previous = tl.where(previous >= 0, ptx.shuffle(previous, previous), -1)
+    address = table + WORD.primitive_bitwidth // 8 * slot
+    total = ptx.load(address, WORD).to(neutral.dtype, bitcast=True)
+    total = COMBINE(total, value.to(neutral.dtype))
+    ptx.store(address, as_integer(total), live & (ptx.highest_bit(same) == lane))
+    ptx.sync_warp()
 
-    Items that meet in a warp combine with the dtype of `like`; tables have that of `neutral`.
+
+@triton.jit
+def settle(
+    out: Block, base: Block, slot: Block, live: Block, is_hit: Block, total: Block, inner: Block,
+    empty: Block, MERGE: Const,
+) -> None:  # fmt: skip
+    place, column = row_and_column(slot, inner)
+    write(out, base, place, column, live & is_hit, total, MERGE)
+    if empty is not None:
+        kept = empty if base is None else tl.load(pointers_to(base, place, column), live & ~is_hit)
+        store(pointers_to(out, place, column), kept, live & ~is_hit)
+
+
+@triton.jit
+def accumulate(
+    out: Block, base: Block, totals: Block, marks: Block, updates: Block, index: Block,
+    index_step: Block, axes: Block, fault: Block, items: Block, inner: Block, slots: Block,
+    length: Block, ranges: Block, width: Block, neutral: Block, like: Block, empty: Block,
+    COMBINE: Const, MERGE: Const, WRAP: Const, BITS: Const, THREADS: Const, BATCH: Const,
+) -> None:  # fmt: skip
+    """A program takes `length` items, and of those the ones that fall in its range of slots.
+
+    Each warp has a table of its own. Items that meet in a warp combine with the dtype of `like`;
+    tables have that of `neutral`. Without `totals`, it has all items and writes the output.
     """
     SLOTS: Const = 1 << BITS
-    WORD: Const = tl.int64 if neutral.dtype.primitive_bitwidth == 64 else tl.int32
+    WORD: Const = as_integer(neutral).dtype
+    SIZE: Const = WORD.primitive_bitwidth // 8
+    ptx.declare_vote()
     thread, each = tl.arange(0, THREADS), tl.arange(0, SLOTS)
-    lane, warp = thread % 32, thread // 32
-    tables = ptx.allocate(8 * SLOTS * THREADS // 32)
-    hits = ptx.allocate(4 * SLOTS)
-    for w in tl.static_range(THREADS // 32):
-        ptx.store(
-            tables + 8 * (w * SLOTS + each),
-            as_integer(tl.full((SLOTS,), neutral, neutral.dtype)),
-            True,
-        )
+    tables, hits = ptx.allocate(SIZE * SLOTS * THREADS // 32), ptx.allocate(4 * SLOTS)
+    blank = tl.arange(0, SLOTS * THREADS // 32)
+    ptx.store(tables + SIZE * blank, as_integer(tl.full(blank.shape, neutral, neutral.dtype)), True)
     ptx.store(hits + 4 * each, each * 0, True)
     tl.debug_barrier()
 
-    bad_item = tl.full((THREADS,), -1, items.dtype)
-    first = program(items) * length
-    for start in range(first, tl.minimum(first + length, items), THREADS * BATCH):
+    part, low = program(items) // ranges, program(items) % ranges * width
+    own_table = tables + SIZE * SLOTS * (thread // 32)
+    bad_point = tl.full((THREADS,), -1, items.dtype)
+    for start in range(part * length, tl.minimum(part * length + length, items), THREADS * BATCH):
         batch: Block = ()
+        waiting = thread * 0  # a bit for each item of the batch
         for b in tl.static_range(BATCH):
             item = start + b * THREADS + thread
-            j = divide(item, inner)
-            column = item - j * inner[0]
+            j, column = row_and_column(item, inner)
             place, inside, is_bad = resolve(index + j * index_step, item < items, axes, WRAP)
-            bad_item = tl.where(is_bad, j, bad_item)
-            value = tl.where(
-                inside, read(updates, j, column, item < items, like), neutral.to(like.dtype)
-            )
-            batch += ((tl.where(inside, place * inner[0] + column, 0).to(tl.int32), value, inside),)
-        for b in tl.static_range(BATCH):
-            slot, value, inside = batch[b]
-            same = ptx.peers(slot, BITS)
-            # Lanes with one slot form a list, which pointer jumping folds into its last lane.
-            previous = ptx.highest_bit(same & ((1 << lane) - 1))
-            for _ in tl.static_range(5):
-                joined = COMBINE(from_lane(value, previous), value)
-                value = tl.where(previous >= 0, joined, value)
-                previous = tl.where(previous >= 0, ptx.shuffle(previous, previous), -1)
-            address = tables + 8 * (warp * SLOTS + slot)
-            total = ptx.load(address, WORD).to(neutral.dtype, bitcast=True)
-            total = COMBINE(total, value.to(neutral.dtype))
-            ptx.store(address, as_integer(total), ptx.highest_bit(same) == lane)
-            ptx.sync_warp()
-            if marks is not None:
-                ptx.store(hits + 4 * slot, lane * 0 + 1, inside)
+            bad_point = tl.where(is_bad, j, bad_point)
+            found = (place if inner is None else place * inner[0] + column) - low
+            waiting |= tl.where(inside & (found >= 0) & (found < width), 1 << b, 0)
+            batch += ((found.to(tl.int32), read(updates, j, column, item < items, like)),)
+        while ptx.any_in_warp(waiting != 0):
+            slot, value = batch[0]
+            for b in tl.static_range(1, BATCH):
+                slot = tl.where(waiting >= 1 << b, batch[b][0], slot)
+                value = tl.where(waiting >= 1 << b, batch[b][1], value)
+            slot = tl.where(waiting != 0, slot, 0)
+            add_to_table(own_table, slot, value, waiting != 0, neutral, COMBINE, BITS)
+            ptx.store(hits + 4 * slot, thread * 0 + 1, waiting != 0)
+            waiting &= (1 << tl.maximum(ptx.highest_bit(waiting), 0)) - 1
     tl.debug_barrier()
 
     merged = tl.full((SLOTS,), neutral, neutral.dtype)
     for w in tl.static_range(THREADS // 32):
-        table = ptx.load(tables + 8 * (w * SLOTS + each), WORD)
+        table = ptx.load(tables + SIZE * (w * SLOTS + each), WORD)
         merged = COMBINE(merged, table.to(neutral.dtype, bitcast=True))
-    tl.store(totals + program(items) * slots + each, merged, each < slots)
-    if marks is not None:
-        tl.store(
-            marks + program(items) * slots + each, ptx.load(hits + 4 * each, tl.int32), each < slots
-        )
-    check(index + bad_item * index_step, bad_item >= 0, axes, fault, WRAP)
+    live, is_hit = (each < width) & (low + each < slots), ptx.load(hits + 4 * each, tl.int32) != 0
+    if tl.max(bad_point) >= 0:
+        if low == 0:
+            check(index + bad_point * index_step, bad_point >= 0, axes, fault, WRAP)
+    elif totals is None:
+        settle(out, base, low + each, live, is_hit, merged, inner, empty, MERGE)
+    else:
+        tl.store(totals + (part * slots + low + each), merged, live)
+        tl.store(marks + (part * slots + low + each), is_hit, live)
 
 
 @triton.jit
@@ -108,11 +127,7 @@ def finish(
         table = start + tl.arange(0, TABLES)[:, None]
         mask = (table < tables) & (slot < slots)
         parts = COMBINE(parts, tl.load(totals + table * slots + slot, mask, neutral))
-        hits |= 1 if marks is None else tl.load(marks + table * slots + slot, mask, 0).to(tl.int32)
-    is_hit, place, column = tl.max(hits, 0, keep_dims=True) > 0, slot // inner, slot % inner
+        hits |= tl.load(marks + table * slots + slot, mask, 0).to(tl.int32)
     total = tl.reduce(parts, 0, unwrapped(COMBINE), keep_dims=True)
-    write(out, base, place, column, is_hit & (slot < slots), total, MERGE)
-    if empty is not None:
-        missed = ~is_hit & (slot < slots)
-        kept = empty if base is None else tl.load(pointers_to(base, place, column), missed)
-        store(pointers_to(out, place, column), kept, missed)
+    is_hit = tl.max(hits, 0, keep_dims=True) > 0
+    settle(out, base, slot, slot < slots, is_hit, total, inner, empty, MERGE)

@@ -4,60 +4,65 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from opsmith.core.dtypes import FLOATS, UINT8, counter_for, limits
-from opsmith.core.lang import Block, where
-from opsmith.core.view import Constant, View
-from opsmith.families.combiners import MAXIMUM, PRODUCT, WIDE_PRODUCT
-from opsmith.families.launch import Launches, Target, cdiv, divisor, launch, multiple
-from opsmith.families.map import Map, fill
-from opsmith.families.rank.keys import as_signed, ordering
-from opsmith.families.scatter.gpu.arguments import (
-    BATCH,
-    THREADS,
-    columns_of,
-    empty_result,
-    row_tiles,
-    writing,
-)
+from opsmith.core.dtypes import FLOATS
+from opsmith.families.combiners import PRODUCT, SUM, WIDE_PRODUCT
+from opsmith.families.launch import Launches, Target, cdiv, launch, multiple
+from opsmith.families.scatter.gpu import atomics, overwrite, tables
+from opsmith.families.scatter.gpu.arguments import columns_of, empty_result, writing
 from opsmith.families.scatter.gpu.runs import by_runs
-from opsmith.families.sort import sort
 
 if TYPE_CHECKING:
     from opsmith.families.scatter import Scatter
 
 # Searching reads every point once per program. Within these limits it beats the launches of a sort.
 MOST_SEARCHED, MOST_SEARCHERS, MOST_POINTS = 1 << 24, 1 << 13, 1 << 13
-SEARCH_COLUMNS = 256
-MOST_SLOTS = 1024  # in a table of accumulators in shared memory
+QUICKLY_SEARCHED = 1 << 19  # and within this one, every other variant
+SEARCH_TILE = 2048
+NARROW_STRIP = 32
 
 
 def tile(scatter: Scatter, target: Target) -> Launches:
     count, places, inner = scatter.at.count, scatter.at.places, scatter.inner
-    searchers = min(count, places) * cdiv(inner, SEARCH_COLUMNS)
+    combiner, dtype = scatter.combiner, scatter.out.dtype
+    searchers = min(count, places) * cdiv(inner, search_columns(scatter))
     # One program takes all of a place's rows, so the rows that might share one are limited too.
-    longest = count * min(inner, SEARCH_COLUMNS) if scatter.combiner else 0
-    if scatter.combiner in (PRODUCT, WIDE_PRODUCT) and scatter.out.dtype in FLOATS:
-        # Only this variant multiplies neighbours. Every other factor of 4, 1/4, 4, ... overflows.
-        yield from by_runs(scatter, target)
-    elif (
+    longest = count * min(inner, search_columns(scatter)) if combiner else 0
+    can_search = (
         count <= MOST_POINTS
         and searchers <= MOST_SEARCHERS
         and searchers * count <= MOST_SEARCHED
         and longest <= 1 << 18
-    ):
-        yield from by_search(scatter, target)
-    elif scatter.combiner is None:
-        yield from by_overwriting(scatter, target)
-    elif places * inner <= MOST_SLOTS and inner <= 16:
-        yield from by_tables(scatter, target)
+    )
+    is_small = count * inner <= target.cores << 13
+    if combiner in (PRODUCT, WIDE_PRODUCT) and dtype in FLOATS:
+        # Only this variant multiplies neighbours. Every other factor of 4, 1/4, 4, ... overflows.
+        variant = by_runs
+    elif can_search and searchers * count <= QUICKLY_SEARCHED:
+        variant = by_search
+    elif combiner is None and overwrite.can_deal(scatter, target):
+        variant = overwrite.by_dealing
+    elif combiner and tables.fit(scatter, target):
+        variant = tables.by_tables
+    elif combiner is SUM and dtype not in FLOATS and dtype.itemsize >= 4 and is_small:
+        variant = atomics.by_adding
+    elif can_search:
+        variant = by_search
+    elif combiner is None:
+        variant = overwrite.by_claiming
     elif (
-        not scatter.combiner.rounds
-        and (inner <= 4 or count * inner <= target.cores << 13)
-        and places * inner <= 3 * count + (1 << 17)
+        not combiner.rounds and (inner <= 4 or is_small) and places * inner <= 3 * count + (1 << 17)
     ):
-        yield from by_extremes(scatter, target)
+        variant = atomics.by_extremes
     else:
-        yield from by_runs(scatter, target)
+        variant = by_runs
+    return variant(scatter, target)
+
+
+def search_columns(scatter: Scatter) -> int:
+    """Narrow strips share out the rows of a busy place, where there are programs to spare."""
+    count, places = scatter.at.count, scatter.at.places
+    strips = min(count, places) * cdiv(scatter.inner, NARROW_STRIP)
+    return NARROW_STRIP if scatter.combiner and count > 32 and strips <= 2048 else 256
 
 
 def by_search(scatter: Scatter, target: Target) -> Launches:
@@ -69,7 +74,7 @@ def by_search(scatter: Scatter, target: Target) -> Launches:
     )
     if by_point:
         yield from scatter.prefill(target)
-    columns = columns_of(scatter, SEARCH_COLUMNS)
+    columns = columns_of(scatter, search_columns(scatter))
     points = yield from scatter.at.listed(target)
     yield launch(
         "search.owners",
@@ -81,115 +86,8 @@ def by_search(scatter: Scatter, target: Target) -> Launches:
         COMBINE=scatter.combiner and scatter.combiner.formula,
         BY_POINT=by_point,
         POINTS=1024 if count > 256 else 256,
-        ROWS=min(256, 2048 // columns["COLUMNS"]),
+        ROWS=min(256, SEARCH_TILE // columns["COLUMNS"]),
         **writing(scatter),
         **columns,
         **points,
-    )
-
-
-def by_overwriting(scatter: Scatter, target: Target) -> Launches:
-    count, places = scatter.at.count, scatter.at.places
-    order = owners = None
-    if places <= 4 * count + (1 << 17):
-        owners = View.new([places], counter_for(count))
-        yield from fill(owners, Constant(0, owners.dtype)).tile(target)
-        keys = yield from scatter.at.locate(target, owners)
-    else:
-        keys = yield from scatter.at.locate(target)
-        keys, order = yield from sort(keys.reshape([1, count]), scatter.at.key_bits, target)
-    grid, sizes = row_tiles(scatter, count, vectors=2)
-    yield launch(
-        "scatter.overwrite",
-        grid,
-        out=scatter.rows(scatter.out),
-        updates=scatter.rows(scatter.updates),
-        keys=keys,
-        order=order,
-        owners=owners,
-        count=count,
-        places=places,
-        **sizes,
-    )
-
-
-def by_tables(scatter: Scatter, target: Target) -> Launches:
-    assert scatter.combiner is not None
-    items, slots = scatter.updates.size, scatter.at.places * scatter.inner
-    step = THREADS * BATCH
-    length = cdiv(cdiv(items, 8 * target.cores), step) * step
-    tables = cdiv(items, length)
-    neutral = scatter.neutral(target, serial=True)
-    marked = scatter.base is not None or not scatter.combiner.rounds
-    shared = {
-        "totals": View.new([tables, slots], neutral.dtype),
-        "marks": View.new([tables, slots], UINT8) if marked else None,
-        "slots": slots,
-        "neutral": neutral,
-        "COMBINE": scatter.combiner.formula,
-    }
-    points = yield from scatter.at.listed(target)
-    yield launch(
-        "tables.accumulate",
-        tables,
-        updates=scatter.rows(scatter.updates),
-        items=items,
-        inner=divisor(scatter.inner),
-        length=length,
-        like=scatter.neutral(target),
-        BITS=8 if slots <= 256 else 10,
-        THREADS=THREADS,
-        BATCH=BATCH,
-        **shared,
-        **points,
-    )
-    yield launch(
-        "tables.finish",
-        cdiv(slots, 4),
-        tables=tables,
-        inner=scatter.inner,
-        empty=empty_result(scatter, target),
-        TABLES=256,
-        SLOTS=4,
-        **shared,
-        **writing(scatter),
-    )
-
-
-def extreme_key(bits: Block, highest: Block, infinity: Block, flip: Block) -> Block:
-    """A float's key that `from_key` can undo. NaN has the highest, whichever way `flip` points."""
-    return where((bits & highest) > infinity, highest, where(bits < 0, bits ^ highest, bits) ^ flip)
-
-
-def from_key(key: Block, magnitude: Block, flip: Block, nothing: Block, empty: Block) -> Block:
-    bits = key ^ flip
-    return where(key == nothing, empty, where(bits < 0, bits ^ magnitude, bits))
-
-
-def by_extremes(scatter: Scatter, target: Target) -> Launches:
-    """A maximum is the same in any order, so atomics on integer keys find it."""
-    dtype = scatter.out.dtype
-    order = ordering(dtype, largest=scatter.combiner is MAXIMUM)
-    highest, _, flip = order["key_constants"]
-    nothing = Constant.of(limits(flip.dtype)[0], flip.dtype)
-    table = View.new(scatter.out.shape, flip.dtype)
-    yield from fill(table, nothing).tile(target)
-    points = yield from scatter.at.listed(target)
-    updates, *layout = scatter.rows(scatter.updates)
-    yield launch(
-        "scatter.raise_keys",
-        cdiv(scatter.updates.size, 512),
-        table=table,
-        updates=(as_signed(updates), *layout),
-        items=scatter.updates.size,
-        inner=divisor(scatter.inner),
-        key_constants=order["key_constants"],
-        KEY=extreme_key if dtype in FLOATS else order["KEY"],
-        BLOCK=512,
-        **points,
-    )
-    magnitude = highest if dtype in FLOATS else Constant(0, flip.dtype)
-    empty = Constant(scatter.empty(scatter.out).pattern, flip.dtype)
-    yield from Map(from_key, as_signed(scatter.out), (table, magnitude, flip, nothing, empty)).tile(
-        target
     )

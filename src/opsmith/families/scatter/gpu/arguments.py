@@ -3,10 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 from opsmith.core.view import Constant
-from opsmith.families.launch import Fixed, Target, cdiv, multiple, power_of_two, vector_items
+from opsmith.families.launch import (
+    Fixed,
+    Launch,
+    Target,
+    cdiv,
+    divisor,
+    multiple,
+    power_of_two,
+    vector_items,
+)
 
 if TYPE_CHECKING:
     from opsmith.families.scatter import Scatter
@@ -29,6 +39,20 @@ def empty_result(scatter: Scatter, target: Target) -> Constant | None:
     return Constant.of(scatter.combiner.empty(scatter.out.dtype), dtype)
 
 
+def checked_first(scatter: Scatter, target: Target) -> Generator[Launch, None, dict[str, Any]]:
+    """The points, for a kernel that checks as it writes. An error must leave inputs unchanged."""
+    points = yield from scatter.at.listed(target)
+    if scatter.is_in_place:
+        yield scatter.at.locating(target, keys=None, only_checked=True, **points)
+    return points
+
+
+def items_of(scatter: Scatter) -> dict[str, Any]:
+    """For a kernel that takes the updates item by item."""
+    inner = divisor(scatter.inner) if scatter.inner > 1 else None
+    return {"items": scatter.updates.size, "inner": inner}
+
+
 def columns_of(scatter: Scatter, most: int) -> dict[str, Any]:
     inner = scatter.inner
     return {
@@ -39,9 +63,11 @@ def columns_of(scatter: Scatter, most: int) -> dict[str, Any]:
     }
 
 
-def row_tiles(scatter: Scatter, rows: int, vectors: int) -> tuple[int, dict[str, Any]]:
+def row_tiles(
+    scatter: Scatter, rows: int, vectors: int, most: int = 2048
+) -> tuple[int, dict[str, Any]]:
     """The grid and the tile of a kernel that copies `rows` rows, `vectors` to a thread."""
     items = vectors * THREADS * vector_items(scatter.out)
     columns = columns_of(scatter, items)
-    each = min(2048, items // columns["COLUMNS"])
+    each = min(most, items // columns["COLUMNS"])
     return cdiv(rows, each) * cdiv(scatter.inner, columns["COLUMNS"]), {"ROWS": each, **columns}

@@ -1,0 +1,85 @@
+"""Scatters of narrow rows through tables of accumulators in shared memory."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from opsmith.core.dtypes import UINT8
+from opsmith.core.view import View
+from opsmith.families.launch import Launches, Target, cdiv, launch
+from opsmith.families.scatter.gpu.arguments import empty_result, items_of, writing
+
+if TYPE_CHECKING:
+    from opsmith.families.scatter import Scatter
+
+TABLE_BYTES = 1 << 15  # of all the warps of a program
+MOST_REREAD = 1 << 16  # items that every program may look through, to make do with one launch
+MOST_RANGES = 8  # and how often more items may be read
+ALONE_WARPS = 16
+ALONE_BATCH = 8
+MANY_BATCH = 8
+
+
+def layout(scatter: Scatter, target: Target) -> tuple[bool, int, int]:
+    """Whether one launch does it all; the warps of a program; the most slots in its table."""
+    if scatter.updates.size > MOST_REREAD:
+        return False, 4, 1024
+    return True, ALONE_WARPS, TABLE_BYTES // ALONE_WARPS // scatter.neutral(target).dtype.itemsize
+
+
+def fit(scatter: Scatter, target: Target) -> bool:
+    is_alone, _, most = layout(scatter, target)
+    ranges = cdiv(scatter.out.size, most)
+    return ranges <= target.cores if is_alone else ranges <= MOST_RANGES and scatter.inner <= 16
+
+
+def by_tables(scatter: Scatter, target: Target) -> Launches:
+    assert scatter.combiner is not None
+    items, slots = scatter.updates.size, scatter.out.size
+    is_alone, warps, most = layout(scatter, target)
+    neutral = scatter.neutral(target, serial=not is_alone)
+    width = cdiv(slots, target.cores if is_alone else cdiv(slots, most))
+    ranges, batch = cdiv(slots, width), ALONE_BATCH if is_alone else MANY_BATCH
+    step = 32 * warps * batch
+    # The programs' tables take less room than the items do.
+    wanted = 1 if is_alone else max(1, min(8 * target.cores // ranges, items // slots))
+    length = cdiv(cdiv(items, wanted), step) * step
+    parts = cdiv(items, length)
+    shared = {
+        "totals": None if is_alone else View.new([parts, slots], neutral.dtype),
+        "marks": None if is_alone else View.new([parts, slots], UINT8),
+        "slots": slots,
+        "neutral": neutral,
+        "COMBINE": scatter.combiner.formula,
+    }
+    output = {"empty": empty_result(scatter, target), **writing(scatter)}
+    points = yield from scatter.at.listed(target)
+    yield launch(
+        "tables.accumulate",
+        parts * ranges,
+        warps=warps,
+        updates=scatter.rows(scatter.updates),
+        length=length,
+        ranges=ranges,
+        width=width,
+        like=scatter.neutral(target),
+        BITS=(max(256, most if width > 256 else 0) - 1).bit_length(),
+        THREADS=32 * warps,
+        BATCH=batch,
+        **(output if is_alone else dict.fromkeys(output)),
+        **items_of(scatter),
+        **shared,
+        **points,
+    )
+    if not is_alone:
+        each = 4 if slots <= 1024 else 32
+        yield launch(
+            "tables.finish",
+            cdiv(slots, each),
+            tables=parts,
+            inner=items_of(scatter)["inner"],
+            TABLES=1024 // each,
+            SLOTS=each,
+            **output,
+            **shared,
+        )
