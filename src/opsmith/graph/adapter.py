@@ -1,0 +1,121 @@
+"""From a front end's operators to types of node. Each front end has a table of adapters."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from opsmith.graph.catalogue import TYPES
+from opsmith.graph.model import Graph
+from opsmith.graph.nodes import NodeType, Value
+from opsmith.runtime.eager import functions
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """How one operator of a front end becomes a node.
+
+    `inputs` names the port of each of the operator's inputs, by default the type's own order;
+    `_` drops an input and `*port` takes all the rest. Attributes keep their names, unless
+    `renamed`. `defaults` are the front end's own, and `only` holds the one value that is
+    supported for an input or attribute that has no port.
+    """
+
+    type: str | NodeType | Callable[..., Any]  # a function is traced, as a type of its own
+    inputs: str = ""
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    only: Mapping[str, Any] = field(default_factory=dict)
+
+    def node_type(self, source: str) -> NodeType:
+        if isinstance(self.type, str):
+            return TYPES[self.type]
+        return NodeType.of_function(source, self.type) if callable(self.type) else self.type
+
+    def ports(
+        self, kind: NodeType, inputs: Sequence[Any], attributes: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        names = self.inputs.split() or list(kind.ports)
+        if names and names[-1].startswith("*"):
+            inputs = [*inputs[: len(names) - 1], tuple(inputs[len(names) - 1 :])]
+        if len(inputs) > len(names):
+            raise TypeError(f"it has {len(inputs)} inputs; {len(names)} are supported")
+        given = {self.renamed.get(name, name): value for name, value in attributes.items()}
+        pairs = zip(names, inputs, strict=False)
+        given |= {name.lstrip("*"): v for name, v in pairs if name != "_" and v is not None}
+        for name, value in self.only.items():
+            if given.pop(name, value) != value:
+                raise TypeError(f"only {name} = {value!r} is supported")
+        return {**self.defaults, **given}
+
+
+# Users' own, for every front end.
+REGISTERED: dict[str, Adapter] = {}
+
+
+def register(name: str, function: Any = None, *, outputs: str = "y") -> Any:
+    """Make `function` a type of node, which also runs any model's operator of that name.
+
+    It takes arrays by its positional parameters, which it must not change, and attributes by its
+    keyword-only ones. `outputs` names its results, such as "values indices". It may instead be
+    an opsmith operator, or an `Adapter` to a type that exists. Usable as a decorator.
+    """
+    if function is None:
+        return lambda function: register(name, function, outputs=outputs)
+    if isinstance(function, Adapter):
+        REGISTERED[name] = function
+        return function
+    declaration = next((d for d, known in functions.items() if known.call is function), None)
+    if declaration:
+        kind = NodeType.of_operator(name, declaration, " ".join(declaration.operands), outputs)
+    else:
+        kind = replace(NodeType.of_function(name, function, outputs), is_traced=False)
+    if not kind.outputs:
+        raise ValueError(f"outputs is {outputs!r}; it must name at least one")
+    TYPES[name], REGISTERED[name] = kind, Adapter(kind)
+    return function
+
+
+class Builder:
+    """The graph that a reader fills, with its values by name and all that is unsupported."""
+
+    def __init__(self) -> None:
+        self.graph = Graph()
+        self.values: dict[str, Any] = {}
+        self.unsupported: Counter[str] = Counter()
+
+    def value(self, name: str) -> Any:
+        if name not in self.values:
+            raise ValueError(f"it is damaged: {name!r} is used, but nothing before defines it")
+        return self.values[name]
+
+    @contextmanager
+    def defining(self, what: str, names: Iterable[str]) -> Iterator[None]:
+        """On a TypeError, note `what` as unsupported and go on with stand-ins for its values."""
+        try:
+            yield
+        except TypeError as error:
+            self.unsupported[f"{what} ({error})" if error.args else what] += 1
+            self.values |= {name: self.graph.new_value(Value(name)) for name in names}
+
+    def finish(self) -> Graph:
+        if self.unsupported:
+            counts = sorted(self.unsupported.items())
+            listed = ", ".join(what + f" x{count}" * (count > 1) for what, count in counts)
+            raise ValueError(f"opsmith cannot run {listed}")
+        if not self.graph.outputs:
+            raise ValueError("it is damaged: the graph has no output")
+        return self.graph
+
+
+def printable(text: str | bytes) -> str:
+    """A model's text, with escapes in place of whatever a terminal would act on."""
+    text = text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    )

@@ -1,0 +1,97 @@
+"""Gathers and scatters that front ends have and the 29 functions lack, on the same kernels."""
+
+import math
+from typing import Annotated
+
+from opsmith.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, UINT8, computed_in
+from opsmith.core.view import View
+from opsmith.families import combiners
+from opsmith.families.coordinates import Coordinates
+from opsmith.families.gather import Gather
+from opsmith.families.scatter import Scatter
+from opsmith.graph import glue, trace
+from opsmith.graph.glue import cast, elementwise
+from opsmith.graph.trace import call
+from opsmith.ops import attributes, gathers, scatters
+from opsmith.ops.checks import coordinate_count
+from opsmith.ops.declaration import Indices, Int, Lowered, Tensor, operator
+
+COMBINERS = {
+    "none": None,
+    "mul": combiners.PRODUCT,
+    "max": combiners.MAXIMUM,
+    "min": combiners.MINIMUM,
+}
+
+
+def known_reduction(value: object, name: str) -> str:
+    if value not in (*COMBINERS, "add", "mean"):
+        raise TypeError(f"{name} is {value!r}; it must be none, add, mul, max, min or mean")
+    return str(value)
+
+
+Reduction = Annotated[str, known_reduction]
+
+
+@operator
+def batched_gather_nd(x: Tensor, indices: Indices, batch_dims: Int) -> Lowered:
+    """`gather_nd`, with the first `batch_dims` axes of both walked together."""
+    batch = batch_dims
+    if not 0 <= batch < min(x.ndim, indices.ndim) or x.shape[:batch] != indices.shape[:batch]:
+        raise ValueError(
+            f"batch_dims is {batch}; x {x.shape} and indices {indices.shape} "
+            "must share that many first axes, and have more"
+        )
+    stop = batch + coordinate_count(indices, x.shape[batch:])
+    source = x.splice(batch, stop, indices.shape[batch:-1])
+    out = View.new(source.shape, x.dtype)
+    at = Coordinates(indices, x.shape[batch:stop]).repeated(indices.ndim - 1, x.shape[stop:])
+    return Lowered(out, Gather(out, source, at, x.strides[batch:stop]))
+
+
+@operator
+def scatter_nd_reduce(
+    x: Tensor, indices: Indices, updates: Tensor, reduction: Annotated[str, attributes.text]
+) -> Lowered:
+    """A copy of `x`, combined with `updates` at the coordinates in `indices`."""
+    out, combiner = View.new(x.shape, x.dtype), COMBINERS[reduction]
+    at = scatters.nd_coordinates(out, indices, updates)
+    merge = combiner.formula if combiner else None
+    if reduction == "mul" and computed_in(x.dtype) == FLOAT32:
+        combiner = combiners.WIDE_PRODUCT
+    return Lowered(out, Scatter(combiner, out, at, updates, x, merge))
+
+
+def scatter(
+    x: trace.Tensor, indices: trace.Tensor, updates: trace.Tensor, reduction: Reduction = "none"
+) -> trace.Tensor:
+    if indices.shape[-1:] == (0,):  # no coordinates: each update is to the whole of x
+        zeros = glue.fill((*indices.shape[:-1], 1), trace.Tensor.of(0))
+        return glue.reshape(scatter(glue.expand_dims(x, (0,)), zeros, updates, reduction), x.shape)
+    if reduction == "mean":
+        return scatter_mean(x, indices, updates)
+    if x.dtype == BOOL and reduction != "none":
+        logical = "max" if reduction in ("add", "max") else "min"
+        return cast(scatter(cast(x, UINT8), indices, cast(updates, UINT8), logical), BOOL)
+    if reduction == "add":
+        return call(scatters.scatter_nd_add, x, indices, updates)  # type: ignore[no-any-return]
+    return call(scatter_nd_reduce, x, indices, updates, reduction)  # type: ignore[no-any-return]
+
+
+def scatter_mean(x: trace.Tensor, indices: trace.Tensor, updates: trace.Tensor) -> trace.Tensor:
+    """The mean of each item of `x` and its updates. Integers round down."""
+    wide = FLOAT64 if x.dtype in FLOATS else x.dtype if x.dtype.itemsize == 8 else INT64
+    depth = math.prod(indices.shape[-1:])
+    tail, one = [1] * (x.ndim - depth), trace.Tensor.of(1, wide)
+    ones = (glue.fill((*shape, *tail), one) for shape in (x.shape[:depth], indices.shape[:-1]))
+    counts = scatter(next(ones), indices, next(ones), "add")
+    own, given = cast(x, wide), cast(updates, wide)
+    if wide == FLOAT64:
+        return cast(elementwise("Div", scatter(own, indices, given, "add"), counts), x.dtype)
+    # Quotients and remainders are summed apart, as the plain sum could overflow.
+    shares = call(gathers.gather_nd, counts, indices)
+    whole, rest = (
+        scatter(elementwise(part, own, counts), indices, elementwise(part, given, shares), "add")
+        for part in ("FloorDiv", "FloorMod")
+    )
+    return cast(elementwise("Add", whole, elementwise("FloorDiv", rest, counts)), x.dtype)

@@ -1,0 +1,1 @@
+"""MindIR, the format in which MindSpore exports a graph."""

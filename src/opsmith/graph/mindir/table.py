@@ -1,0 +1,257 @@
+"""MindSpore's primitives, and what each becomes."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+
+from opsmith.core import dtypes
+from opsmith.core.dtypes import FLOATS, INT32, INT64
+from opsmith.graph import glue, indexing, storage
+from opsmith.graph.adapter import Adapter
+from opsmith.graph.catalogue import GLUE, OPERATOR_TYPES, TYPES
+from opsmith.graph.glue import cast, elementwise
+from opsmith.graph.nodes import NodeType, single
+from opsmith.graph.trace import Tensor, call
+from opsmith.ops import attributes, copies, ranks, scans
+from opsmith.ops import elementwise as maps
+from opsmith.ops.checks import axis_of
+from opsmith.ops.declaration import Flag, Int, Ints, OptionalInts, Real
+
+# Where a primitive takes a dtype, it takes one of these numbers, which differ from a tensor's.
+TYPE_IDS = storage.numbered(30, "bool - int8 int16 int32 int64 - uint8 uint16 uint32 uint64")
+TYPE_IDS |= storage.numbered(42, "float16 float32 float64 bfloat16")
+
+
+def type_id(value: Any, name: str) -> Any:
+    if value is None or isinstance(value, np.dtype):
+        return value
+    return storage.dtype_of(attributes.integer(value, name), TYPE_IDS)
+
+
+TypeId = Annotated[Any, type_id]
+Number = Annotated[Any, lambda value, name: attributes.number(single(value, name), name)]
+
+
+def top_k(**arguments: Any) -> Any:
+    values, indices = call(ranks.top_k, **arguments)
+    return values, cast(indices, INT32)
+
+
+def masked_fill(x: Any, mask: Any, value: Any) -> Any:
+    """A value that does not fit is cast, not refused: -1e9 in float16 is -inf."""
+    return call(maps.masked_fill, x, mask, cast(value, glue.as_tensor(x).dtype))
+
+
+def select(condition: Any, x1: Any, x2: Any) -> Any:
+    return call(maps.select, condition, *glue.promoted(x1, x2))
+
+
+def soft_shrink(x: Tensor, lambd: Real = 0.5) -> Any:
+    return call(maps.shrink, x, lambd, lambd)
+
+
+def slice_grad(dy: Tensor, x: Tensor, begin: Ints, size: Ints) -> Any:
+    end = [start + n for start, n in zip(begin, dy.shape, strict=True)]
+    return call(copies.strided_slice_grad, dy, x.shape, begin, end, [1] * len(end))
+
+
+def scatter_sub(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    return indexing.scatter(x, indices, elementwise("Neg", updates), "add")
+
+
+def totalled(x: Tensor, dtype: Any) -> Tensor:
+    """The primitives whose names end in Ext follow PyTorch, where integers add up as int64."""
+    return cast(x, INT64 if dtype is None and x.dtype not in FLOATS else dtype)
+
+
+def cumsum_ext(x: Tensor, dim: Int, dtype: TypeId = None) -> Any:
+    return call(scans.cumsum, totalled(x, dtype), dim)
+
+
+def reduce_ext(
+    name: str, x: Tensor, axis: OptionalInts = None, keep_dims: Flag = False, dtype: TypeId = None
+) -> Tensor:
+    return glue.reduce(name, totalled(x, dtype), axis, keep_dims)
+
+
+def reduce_sum(
+    x: Tensor, axis: OptionalInts = None, keep_dims: Flag = False, skip_mode: Flag = False
+) -> Tensor:
+    return x if skip_mode and not axis else glue.reduce("ReduceSum", x, axis, keep_dims)
+
+
+def arg_extreme(name: str, x: Tensor, axis: Int = -1, output_type: TypeId = INT32) -> Tensor:
+    return cast(glue.arg_extreme(name, x, axis), output_type)
+
+
+def with_value(end: str) -> NodeType:
+    def extreme(x: Tensor, axis: Int = 0, keep_dims: Flag = False) -> tuple[Tensor, Tensor]:
+        index = glue.arg_extreme(f"Arg{end}", x, axis, keep_dims)
+        return index, glue.reduce(f"Reduce{end}", x, (axis,), keep_dims)
+
+    return NodeType.of_function(f"Arg{end}WithValue", extreme, "index values")
+
+
+def scaled(name: str, x: Any, y: Any, alpha: Number = 1) -> Tensor:
+    return elementwise(name, x, y if alpha == 1 else elementwise("Mul", y, alpha))
+
+
+def bias_add(x: Tensor, bias: Tensor) -> Tensor:
+    return elementwise("Add", x, glue.reshape(bias, (-1, *[1] * (x.ndim - 2))))
+
+
+def dense(x: Tensor, weight: Tensor, bias: Any = None) -> Tensor:
+    product = glue.matmul(x, weight, transpose_b=weight.ndim > 1)
+    return product if bias is None else elementwise("Add", product, bias)
+
+
+def cast_to(x: Any, dtype: TypeId) -> Tensor:
+    return cast(x, dtype)
+
+
+def filled(value: int, shape: Ints, dtype: TypeId = dtypes.FLOAT32) -> Tensor:
+    return glue.fill(shape, cast(value, dtype))
+
+
+def filled_like(value: int, x: Tensor, dtype: TypeId = None) -> Tensor:
+    return filled(value, x.shape, x.dtype if dtype is None else dtype)
+
+
+def split(x: Tensor, axis: Int = 0, output_num: Int = 1) -> tuple[Tensor, ...]:
+    length = x.shape[axis_of(axis, x.ndim)]
+    if not 0 < output_num <= min(max(length, 1), glue.MOST_PARTS):
+        raise ValueError(f"output_num is {output_num}; the axis has length {length}")
+    return glue.split(x, [length // output_num] * output_num, axis)
+
+
+def unstack(x: Tensor, axis: Int = 0) -> tuple[Tensor, ...]:
+    parts = split(x, axis, x.shape[axis_of(axis, x.ndim)])
+    return tuple(glue.squeeze(part, (axis,)) for part in parts)
+
+
+# Scalars and tuples are Python's own while a graph is traced.
+def shape(x: Tensor) -> tuple[int, ...]:
+    return x.shape
+
+
+def size(x: Tensor) -> int:
+    return math.prod(x.shape)
+
+
+def rank(x: Tensor) -> int:
+    return x.ndim
+
+
+def item(items: Any, index: Int) -> Any:
+    return items[index]
+
+
+def scalar(x: Number) -> Any:
+    return x
+
+
+def sequence(x: Ints) -> Any:
+    return x
+
+
+def on_scalars(name: str) -> Callable[..., Any]:
+    def compute(x: Number, y: Number) -> Any:
+        with np.errstate(all="ignore"):
+            return glue.TABLE[name].numpy(x, y).item()
+
+    return compute
+
+
+def alike(adapter: Adapter, names: str) -> dict[str, Adapter]:
+    return dict.fromkeys(names.split(), adapter)
+
+
+ADAPTERS: dict[str, Adapter] = {
+    # A primitive with the name of a type has that type's ports, unless a later line says otherwise.
+    **{kind.name: Adapter(kind) for kind in OPERATOR_TYPES},
+    "CumSum": Adapter("CumsumD"),
+    "CumProd": Adapter("CumprodD"),
+    "Gather": Adapter("GatherV2D"),
+    "ScatterNd": Adapter("ScatterNdD"),
+    "TensorScatterAdd": Adapter("ScatterNonAliasingAdd"),
+    "InplaceAdd": Adapter("InplaceAddD"),
+    "InplaceSub": Adapter("InplaceSubD"),
+    "InplaceUpdate": Adapter("InplaceUpdateD"),
+    "InplaceUpdateV2": Adapter("InplaceUpdateD", "x indices v"),
+    "UnsortedSegmentSum": Adapter("UnsortedSegmentSumD"),
+    "UnsortedSegmentProd": Adapter("UnsortedSegmentProdD"),
+    "UnsortedSegmentMax": Adapter("UnsortedSegmentMaxD"),
+    "TopK": Adapter(TYPES["TopK"].meaning(top_k)),
+    "InTopK": Adapter("InTopKD"),
+    "Range": Adapter("RangeD", "start limit delta _"),
+    "Select": Adapter(TYPES["Select"].meaning(select)),
+    "Tile": Adapter("TileD"),
+    "ReverseV2": Adapter("ReverseV2D"),
+    "Slice": Adapter("SliceD"),
+    "MaskedFill": Adapter(TYPES["MaskedFill"].meaning(masked_fill)),
+    "LogitGrad": Adapter("LogitGrad", "dy x eps"),
+    # Their relatives.
+    "HShrink": Adapter("Shrink", "input_x lambd"),
+    "SoftShrink": Adapter(soft_shrink),
+    "SliceGrad": Adapter(slice_grad),
+    "TensorScatterUpdate": Adapter(indexing.scatter),
+    "TensorScatterSub": Adapter(scatter_sub),
+    "TensorScatterMul": Adapter(indexing.scatter, defaults={"reduction": "mul"}),
+    "TensorScatterMax": Adapter(indexing.scatter, defaults={"reduction": "max"}),
+    "TensorScatterMin": Adapter(indexing.scatter, defaults={"reduction": "min"}),
+    "CumsumExt": Adapter(cumsum_ext),
+    "TopkExt": Adapter("TopK", "x k dim largest sorted"),
+    "IndexSelect": Adapter("GatherV2D", "x axis indices"),
+    # Glue.
+    **{name: Adapter(name) for name in GLUE},
+    **{f"{name}s": Adapter(name) for name in ("Mul", "Div")},
+    **{f"{name}Scalar": Adapter(name) for name in ("Less", "GreaterEqual")},
+    **{f"{name}Ext": Adapter(partial(scaled, name)) for name in ("Add", "Sub")},
+    **{f"{name}Scalar": Adapter(partial(scaled, name)) for name in ("Add", "Sub")},
+    **{
+        f"{name}Ext": Adapter(partial(reduce_ext, f"Reduce{name}"))
+        for name in ("Sum", "Mean", "Prod")
+    },
+    **alike(Adapter("FloorMod"), "RemainderTensorTensor RemainderTensorScalar"),
+    **alike(Adapter("Pow"), "PowTensorScalar PowScalarTensor"),
+    **alike(Adapter("Clip"), "ClampScalar ClampTensor"),
+    **alike(Adapter("MatMul"), "BatchMatMul MatMulExt BatchMatMulExt"),
+    **alike(Adapter("ReduceMax"), "Max ReduceAny"),
+    **alike(Adapter("ReduceMin"), "Min ReduceAll"),
+    **alike(
+        Adapter("Identity"), "TensorMove StopGradient Contiguous Clone TupleToList ListToTuple"
+    ),
+    **alike(Adapter(cast_to), "Cast ScalarToTensor TupleToTensor ListToTensor"),
+    **alike(Adapter(partial(filled_like, 0)), "ZerosLike ZerosLikeExt"),
+    **alike(Adapter(partial(filled_like, 1)), "OnesLike OnesLikeExt"),
+    "Zeros": Adapter(partial(filled, 0)),
+    "Ones": Adapter(partial(filled, 1)),
+    "FillV2": Adapter("Fill"),
+    "Mod": Adapter("TruncateMod"),
+    "Round": Adapter("Round", "x decimals", only={"decimals": 0}),
+    "ReLU": Adapter("Relu"),
+    "BiasAdd": Adapter(bias_add, "x bias data_format", only={"data_format": 0}),
+    "Dense": Adapter(dense),
+    "ReduceSum": Adapter(reduce_sum),
+    "Argmax": Adapter(partial(arg_extreme, "ArgMax")),
+    "Argmin": Adapter(partial(arg_extreme, "ArgMin")),
+    "ArgMaxWithValue": Adapter(with_value("Max")),
+    "ArgMinWithValue": Adapter(with_value("Min")),
+    "Split": Adapter(split),
+    "Unstack": Adapter(unstack),
+    "TensorShape": Adapter("Shape"),
+    "Shape": Adapter(shape),
+    "Size": Adapter(size),
+    "Rank": Adapter(rank),
+    "TupleGetItem": Adapter(item),
+    "TensorToScalar": Adapter(scalar),
+    **alike(Adapter(sequence), "TensorToTuple TensorToList"),
+    **{
+        f"Scalar{name}": Adapter(on_scalars(name))
+        for name in ("Add", "Sub", "Mul", "Div", "FloorDiv")
+    },
+    "ScalarMod": Adapter(on_scalars("FloorMod")),
+}

@@ -1,0 +1,1 @@
+"""ONNX models, and opsmith as a backend of the onnx package."""

@@ -1,0 +1,185 @@
+"""Tracing: a node, given tensors that are only a shape and a dtype, records the calls it needs.
+
+A call whose operands are all constant is made at once instead, which is how constants fold.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from opsmith.core import dtypes
+from opsmith.core.dtypes import DType
+from opsmith.core.errors import naming
+from opsmith.core.spec import Shape, TensorSpec
+from opsmith.ops import copies
+from opsmith.ops.declaration import Declaration, Role
+from opsmith.runtime import devices, lists
+from opsmith.runtime.eager import function
+from opsmith.runtime.plan import make_plan
+
+# Results this small always fold, as shapes and axes are computed with them.
+SHAPE_BYTES = 512
+
+
+@dataclass(eq=False)
+class Tensor:
+    shape: Shape
+    dtype: DType
+    data: np.ndarray | None = None  # of a constant
+    base: Tensor | None = None  # the tensor whose memory this one views
+    is_fresh: bool = False  # a step allocated it, so no caller has seen it
+    is_broadcast: bool = False  # some of its items may share an address
+    placed: dict[str, Any] = field(default_factory=dict)  # a constant in PyTorch, by device
+
+    @staticmethod
+    def of(data: Any, dtype: DType | None = None) -> Tensor:
+        array = np.asarray(data, dtype)
+        return Tensor(array.shape, array.dtype, array)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Glue:
+    """A function of the array's own library. PyTorch's may be named, so as not to import it."""
+
+    name: str
+    numpy: Callable[..., Any]
+    torch: Callable[..., Any] | str
+
+
+@dataclass(frozen=True)
+class Operator:
+    """One of our operators with its attributes, as a function of its operands."""
+
+    declaration: Declaration[Any]
+    attributes: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.declaration.name
+
+    def arguments(self, *operands: Any) -> dict[str, Any]:
+        return {**dict(zip(self.declaration.operands, operands, strict=True)), **self.attributes}
+
+    def numpy(self, *operands: Any) -> Any:
+        return function(self.declaration)(**self.arguments(*operands))
+
+
+@dataclass(frozen=True)
+class Step:
+    action: Operator | Glue
+    operands: tuple[Any, ...]
+    results: tuple[Tensor, ...]
+    node: Any  # that errors and profiles are put down to
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return [operand for operand in self.operands if isinstance(operand, Tensor)]
+
+
+@dataclass
+class Trace:
+    spare_bytes: int  # for folded results; a call that exceeds them stays a step
+    steps: list[Step] = field(default_factory=list)
+    node: Any = None
+
+
+current: ContextVar[Trace] = ContextVar("opsmith.graph.trace")
+
+
+def record(action: Operator | Glue, operands: tuple[Any, ...], *results: Tensor) -> Any:
+    """Note a call, or make it if it folds, and give its one result or a tuple of them."""
+    trace = current.get()
+    step, nbytes = Step(action, operands, results, trace.node), sum(r.nbytes for r in results)
+    is_constant = all(tensor.data is not None for tensor in step.reads)
+    if is_constant and nbytes <= max(trace.spare_bytes, SHAPE_BYTES):
+        trace.spare_bytes -= nbytes
+        arrays = [item.data if isinstance(item, Tensor) else item for item in operands]
+        if isinstance(action, Operator) and action.declaration.mutated:
+            arrays[0] = np.array(arrays[0])
+        with np.errstate(all="ignore"):
+            found = action.numpy(*arrays)
+        results = tuple(map(Tensor.of, found if isinstance(found, tuple) else (found,)))
+    else:
+        if isinstance(action, Operator) and action.declaration.mutated:
+            # Not folded, whatever the original is: each run has to change a copy of its own.
+            copied = Tensor(results[0].shape, results[0].dtype, is_fresh=True)
+            trace.steps.append(Step(COPY, operands[:1], (copied,), trace.node))
+            step = Step(action, (copied, *operands[1:]), results, trace.node)
+        trace.steps.append(step)
+    return results[0] if len(results) == 1 else results
+
+
+COPY = Operator(copies.reverse, {"axis": ()})
+
+
+def call(declaration: Declaration[Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Trace one of our operators. An in-place one gives a new value."""
+    bound = declaration.signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    given = bound.arguments
+    with naming(declaration.name):
+        operands = {name: as_operand(declaration, name, given) for name in declaration.operands}
+        specs = {
+            name: TensorSpec(value.shape, value.dtype)
+            for name, value in operands.items()
+            if isinstance(value, Tensor)
+        }
+        plan = make_plan(declaration, given | operands | specs, "cpu", devices.target_of("cpu"))
+    outputs = [specs[declaration.mutated]] if declaration.mutated else plan.outputs
+    action = Operator(declaration, {name: given[name] for name in declaration.attributes})
+    results = (Tensor(spec.shape, spec.dtype, is_fresh=True) for spec in outputs)
+    return record(action, tuple(operands.values()), *results)
+
+
+def as_operand(declaration: Declaration[Any], name: str, given: dict[str, Any]) -> Any:
+    """A tensor or, where the operator takes one, a number: kernels get those as arguments."""
+    operand, value = declaration.operands[name], given[name]
+    if isinstance(value, Tensor):
+        if operand.takes_number and value.data is not None and not value.shape:
+            return value.data[()]
+        return value
+    if operand.takes_number and isinstance(value, int | float | np.generic):
+        return value
+    if operand.role is Role.INDEX:
+        return Tensor.of(lists.as_indices(value, name, operand.dtypes))
+    shared = lists.shared_dtype({other: given[other] for other in declaration.data})
+    return Tensor.of(lists.as_data(value, name, shared))
+
+
+def literal(value: Any, name: str, dtype: DType | None = None) -> Tensor:
+    """Numbers, or tuples of them, as a constant. Python's floats default to float32."""
+    if dtype is None and not isinstance(value, np.generic):
+        dtype = dtypes.default_for(lists.items_of(value, name)[0])
+    return Tensor.of(lists.as_data(value, name, dtype))
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return tuple(map_leaves(change, item) for item in value)
+    return change(value)
