@@ -140,6 +140,7 @@ CALLS = {
     "scatter dealt update": lambda c: ("inplace_update", normal(c * 3000, 7, dtype=F16), skewed(5001, c * 3000), normal(5001, 7, dtype=F16)),
     "scatter busy update": lambda c: ("inplace_update", normal(c * 9000, 3), skewed(c * 4200, 300), normal(c * 4200, 3)),
     "scatter huge update": lambda c: ("inplace_update", mask(c * 70_000), skewed(c * 20_000, c * 70_000), mask(c * 20_000)),
+    "scatter huge sparse update": lambda c: ("inplace_update", normal(c * 99_000, dtype=F16), np.tile(integers(c * 5000, high=c * 99_000), 2), normal(c * 10_000, dtype=F16)),
     "scatter update": lambda c: ("inplace_update", normal(c * 9000, 24), integers(c * 4200, high=c * 900), normal(c * 4200, 24)),
     "scatter sparse update": lambda c: ("inplace_update", mask(c * 150_000, 2), skewed(c * 4200, c * 150_000), mask(c * 4200, 2)),
     "top_k routing": lambda c: ("top_k", special(normal(c * 64 + 1, 256, dtype=BFLOAT16)), 8),

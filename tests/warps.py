@@ -67,6 +67,9 @@ class Warps:
         same = digits[:, :, None] == digits[:, None, :]
         return block((same << np.arange(32)).sum(2).ravel(), tl.int32)
 
+    def ballot(self, mask):
+        return block((data_of(mask).reshape(-1, 32) << np.arange(32)).sum(1).repeat(32), tl.int32)
+
     def shuffle(self, x, lane):
         warps = (data_of(value).reshape(-1, 32) for value in (x, lane & 31))
         return block(np.take_along_axis(*warps, 1).ravel(), tl.int32)
@@ -87,4 +90,4 @@ class Warps:
     def sync_warp(self):
         pass
 
-    declare_vote = fence = sync_warp
+    declare_vote = sync_warp

@@ -70,6 +70,13 @@ def shuffle(x: Block, lane: Block) -> Block:
 
 
 @triton.jit
+def ballot(mask: Block) -> Block:
+    """A bit for each lane whose mask is true."""
+    text: Const = "{ .reg .pred p; setp.ne.u32 p, $1, 0; vote.sync.ballot.b32 $0, p, -1; }"
+    return tl.inline_asm_elementwise(text, "=r,r", [tl.where(mask, 1, 0)], tl.int32, False, 1)
+
+
+@triton.jit
 def declare_vote() -> None:
     """Once in a kernel that calls `any_in_warp`."""
     tl.inline_asm_elementwise(".reg .pred voted;", "=r", [], tl.int32, False, 1)
@@ -152,12 +159,6 @@ def claim(pointers: Block, x: Block, mask: Block) -> Block:
         other: Const = predicated("atom.relaxed.gpu.global.cas.b32 $0, [$1], 0, $2;")
         held = tl.inline_asm_elementwise(other, "=r,l,r,r", operands, tl.int32, False, 1)
     return tl.where(mask, held, 0)
-
-
-@triton.jit
-def fence() -> None:
-    """Wait until the whole GPU can see this thread's writes."""
-    tl.inline_asm_elementwise("fence.sc.gpu;", "=r,~{memory}", [], tl.int32, False, 1)
 
 
 @triton.jit

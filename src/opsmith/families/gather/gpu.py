@@ -54,8 +54,8 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
         )
 
     width = math.gcd(columns, vector) if index_strides[-1] == 0 else 1
-    # Programs start at about one per nanosecond, so each needs a few kilobytes to move.
-    groups = 512 if width > 1 or out.dtype.itemsize > 2 or len(at.bounds) > 1 else 1024
+    # Programs start at about one per nanosecond, so each needs enough to do.
+    groups = 256 if index_strides[-1] else 512
     return launch(
         "gather.direct",
         cdiv(out.size // width, groups),
@@ -69,5 +69,6 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
         GROUPS=groups,
         WIDTH=width,
         EVICT=eviction(out),
+        EVICT_INDEX=eviction(at.view),
         **at.arguments(problem.strides, width),
     )

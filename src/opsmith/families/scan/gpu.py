@@ -43,7 +43,10 @@ def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
     length = max(2, power_of_two(n))
     columns = min(power_of_two(inner), max(STRIP_BYTES // max(size, 2), SHORT_TILE // length))
     is_plain_row = inner == 1 and not scan.multiplies_floats
-    items = min(length, (LONG_TILE if is_plain_row else LONG_TILE // weight) // columns)
+    most = LONG_TILE if is_plain_row else LONG_TILE // weight
+    if length * columns == 2 * most and columns * size >= 64:
+        columns //= 2  # a narrower strip costs less than a chain of two
+    items = min(length, most // columns)
     # Small problems are spread over the multiprocessors rather than packed into full tiles.
     packed = SHORT_TILE if x.size >= target.cores * SHORT_TILE else SHORT_TILE // 2
     planes = max(1, packed // (items * columns))

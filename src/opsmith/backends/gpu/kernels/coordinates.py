@@ -5,11 +5,15 @@ import triton.language as tl
 
 from opsmith.backends.gpu.language import Block, Const, program, report
 
+CACHED = tl.constexpr("")  # the ordinary eviction policy
+
 
 @triton.jit
-def coordinate(points: Block, mask: Block, axis: Block, WRAP: Const) -> Block:
+def coordinate(
+    points: Block, mask: Block, axis: Block, WRAP: Const, EVICT: Const = CACHED
+) -> Block:
     """One coordinate of each point: as given, wrapped, whether it is inside, and whether bad."""
-    given = tl.load(points + axis[0], mask, 0)
+    given = tl.load(points + axis[0], mask, 0, eviction_policy=EVICT)
     wrapped = given.to(tl.int64)
     if WRAP and given.dtype.is_int_signed():
         wrapped = tl.where(given < 0, wrapped + axis[1], wrapped)
@@ -21,11 +25,11 @@ def coordinate(points: Block, mask: Block, axis: Block, WRAP: Const) -> Block:
 
 
 @triton.jit
-def resolve(points: Block, mask: Block, axes: Block, WRAP: Const) -> Block:
+def resolve(points: Block, mask: Block, axes: Block, WRAP: Const, EVICT: Const = CACHED) -> Block:
     """The points' offsets, which points are inside, and which are bad rather than dropped."""
     offsets, inside, is_bad = 0, mask, mask & ~mask
     for k in tl.static_range(len(axes)):
-        _, wrapped, fits, bad = coordinate(points, mask, axes[k], WRAP)
+        _, wrapped, fits, bad = coordinate(points, mask, axes[k], WRAP, EVICT)
         offsets, inside, is_bad = offsets + wrapped * axes[k][2], inside & fits, is_bad | bad
     return offsets, inside, is_bad
 

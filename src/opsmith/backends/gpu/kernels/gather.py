@@ -12,14 +12,14 @@ from opsmith.backends.gpu.language import Block, Const, divide, program
 def direct(
     out: Block, source: Block, source_strides: Block, index: Block, index_strides: Block,
     axes: Block, fault: Block, divisors: Block, total: Block, GROUPS: Const, WIDTH: Const,
-    EVICT: Const,
+    EVICT: Const, EVICT_INDEX: Const,
 ) -> None:  # fmt: skip
     """The items of a group share one point."""
     groups = program(total) * GROUPS + tl.arange(0, GROUPS)[:, None]
     first, members = groups * WIDTH, tl.arange(0, WIDTH)[None, :]
     wraps = [divide(groups, divisor) for divisor in divisors]
     points = index + offsets_of(first, wraps, index_strides)
-    offsets, inside, is_bad = resolve(points, groups < total, axes, True)
+    offsets, inside, is_bad = resolve(points, groups < total, axes, True, EVICT_INDEX)
     offsets += offsets_of(first, wraps, source_strides)
     items = tl.load(source + (offsets + members * source_strides[0]), inside)
     tl.store(out + (first + members), items, inside, eviction_policy=EVICT)

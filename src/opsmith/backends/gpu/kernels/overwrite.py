@@ -57,26 +57,44 @@ def dealt(
 
 
 @triton.jit
+def is_superseded(place: Block, live: Block, local: Block) -> Block:
+    """Find most points whose place recurs later in the block, so that few queue at a busy one."""
+    POINTS: Const = local.numel
+    WORD: Const = place.dtype.primitive_bitwidth // 8
+    lasts, places = ptx.allocate(4 * POINTS), ptx.allocate(WORD * POINTS)
+    own = lasts + 4 * ((place.to(tl.uint32) * (GOLDEN >> 32) >> 16) % POINTS).to(tl.int32)
+    tl.debug_barrier()
+    ptx.store(lasts + 4 * local, local * 0, True)
+    ptx.store(places + WORD * local, place, True)
+    tl.debug_barrier()
+    ptx.raise_to(own, local, live)
+    tl.debug_barrier()
+    last = ptx.load(own, tl.int32)
+    return live & (last > local) & (ptx.load(places + WORD * last, place.dtype) == place)
+
+
+@triton.jit
 def hopeful(
     out: Block, updates: Block, index: Block, index_step: Block, axes: Block, fault: Block,
     count: Block, inner: Block, bitmaps: Block, WRAP: Const, ROWS: Const, COLUMNS: Const,
 ) -> None:  # fmt: skip
-    """Write every row, and note the places that get several for `claiming` to put right.
+    """Write every row, and note the places that get several, to be put right.
 
     `bitmaps` are those of the places seen and seen again, and a word that says if any was.
     """
-    j = (program(count) * ROWS + tl.arange(0, ROWS))[:, None]
-    columns = tl.arange(0, COLUMNS)[None, :]
-    place, inside, is_bad = resolve(index + j * index_step, j < count, axes, WRAP)
-    items = tl.load(pointers_to(updates, j, columns), (j < count) & (columns < inner))
-    bit = 1 << (place & 31).to(tl.int32)
-    seen = tl.atomic_or(bitmaps[0] + (place >> 5), bit, inside, sem="relaxed")
-    tl.store(pointers_to(out, place, columns), items, inside & (columns < inner))
-    again = inside & (seen & bit != 0)
-    if tl.max(again.to(tl.int32)) != 0:
+    local, columns = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
+    j = program(count) * ROWS + local
+    place, live, is_bad = resolve(index + j * index_step, j < count, axes, WRAP)
+    wanted = (j < count) & (columns < inner)
+    items = tl.load(pointers_to(updates, j, columns), wanted, eviction_policy="evict_first")
+    live &= ~is_superseded(place, live, local)
+    bit = 1 << (place & 31).to(bitmaps[0].dtype.element_ty)
+    tl.store(pointers_to(out, place, columns), items, live & wanted)
+    again = live & (tl.atomic_or(bitmaps[0] + (place >> 5), bit, live, sem="relaxed") & bit != 0)
+    if tl.max((again | is_bad).to(tl.int32)) != 0:
         tl.atomic_or(bitmaps[1] + (place >> 5), bit, again, sem="relaxed")
         tl.store(bitmaps[2], 1)
-    check(index + j * index_step, is_bad, axes, fault, WRAP)
+        check(index + j * index_step, is_bad, axes, fault, WRAP)
 
 
 @triton.jit
@@ -85,49 +103,70 @@ def hashed(
     index_step: Block, axes: Block, WRAP: Const,
 ) -> Block:  # fmt: skip
     """A place's slot in a table of 2**bits owners. A slot's first point fixes its place."""
-    slot = (place.to(tl.uint64) * GOLDEN >> (64 - bits).to(tl.uint64)).to(bits.dtype)
+    mixed = place.to(tl.uint64) * GOLDEN
+    slot, step = (
+        (mixed >> (64 - bits).to(tl.uint64)).to(bits.dtype),
+        (mixed >> 24 & 0xFFFF | 1).to(bits.dtype),
+    )
     while tl.max(live.to(tl.int32)) != 0:
         holder = ptx.claim(owners + slot, mine, live)
         theirs = resolve(index + (holder - 1) * index_step, holder != 0, axes, WRAP)[0]
         live = (holder != 0) & (theirs != place)
-        slot = tl.where(live, slot + 1 & (1 << bits) - 1, slot)
+        slot = tl.where(live, slot + step & (1 << bits) - 1, slot)
     return slot
 
 
 @triton.jit
-def claiming(
-    out: Block, updates: Block, index: Block, index_step: Block, axes: Block, fault: Block,
-    count: Block, inner: Block, owners: Block, bits: Block, bitmaps: Block, WRAP: Const,
-    ROWS: Const, COLUMNS: Const,
-) -> None:  # fmt: skip
-    """A point writes its row unless a later one owns the place. Owners count from 1.
-
-    If a later one has come meanwhile, the writes may have crossed, so it writes that one's row
-    too. Whichever write lands last is therefore the last owner's.
-    """
-    if bitmaps is not None:
-        if tl.load(bitmaps[2]) == 0:
-            return
-    # Later points go first, so that most earlier ones never write.
-    block, columns = tile_of(tl.num_programs(0) - 1 - program(count), inner, COLUMNS)
-    j = (block * ROWS + tl.arange(0, ROWS))[:, None]
-    place, live, is_bad = resolve(index + j * index_step, j < count, axes, WRAP)
+def is_contested(bitmaps: Block, place: Block, live: Block) -> Block:
     if bitmaps is not None:
         live &= tl.load(bitmaps[1] + (place >> 5), live, 0) >> (place & 31).to(tl.int32) & 1 != 0
-    items = tl.load(pointers_to(updates, j, columns), (j < count) & (columns < inner))
-    mine, slot = (j + 1).to(owners.dtype.element_ty), place
-    if bits is not None:
-        slot = hashed(owners, bits, place, mine, live, index, index_step, axes, WRAP)
-    live &= tl.atomic_max(owners + slot, mine, live, sem="relaxed") <= mine
-    goals, is_open = pointers_to(out, place, columns), True
-    while is_open:
-        tl.store(goals, items, live & (columns < inner))
-        ptx.fence()
-        tl.debug_barrier()
-        # An atomic gives all the threads of a row one answer, which a load would not.
-        owner = tl.atomic_max(owners + slot, mine, live, sem="relaxed")
-        live, mine = live & (owner > mine), owner
-        is_open = tl.max(live.to(tl.int32)) != 0
-        if is_open:
-            items = tl.load(pointers_to(updates, mine - 1, columns), live & (columns < inner))
-    check(index + j * index_step, is_bad, axes, fault, WRAP)
+    return live
+
+
+@triton.jit
+def own_tiles(bitmaps: Block, tiles: Block) -> Block:
+    """A program's first tile, and the end of its tiles. It has none if no place is contested."""
+    if bitmaps is None:
+        return program(tiles), program(tiles) + 1
+    else:
+        each = tl.where(tl.load(bitmaps[2]) == 0, 0, tiles // tl.num_programs(0) + 1)
+        return program(tiles) * each, tl.minimum(program(tiles) * each + each, tiles)
+
+
+@triton.jit
+def claim(
+    keys: Block, slots: Block, owners: Block, bits: Block, index: Block, index_step: Block,
+    axes: Block, fault: Block, count: Block, tiles: Block, bitmaps: Block, WRAP: Const,
+    BLOCK: Const,
+) -> None:  # fmt: skip
+    """Give each place the number of its last point, from 1. Known losers get no key."""
+    first, stop = own_tiles(bitmaps, tiles)
+    for number in range(first, stop):
+        j = number * BLOCK + tl.arange(0, BLOCK)
+        place, live, is_bad = resolve(index + j * index_step, j < count, axes, WRAP)
+        live = is_contested(bitmaps, place, live)
+        live &= ~is_superseded(place, live, tl.arange(0, BLOCK))
+        mine, slot = (j + 1).to(owners.dtype.element_ty), place
+        tl.store(keys + j, tl.where(live, place, -1), j < count)
+        if bits is not None:
+            slot = hashed(owners, bits, place, mine, live, index, index_step, axes, WRAP)
+            tl.store(slots + j, slot, live)
+        tl.atomic_max(owners + slot, mine, live, sem="relaxed")
+        check(index + j * index_step, is_bad, axes, fault, WRAP)
+
+
+@triton.jit
+def write_owners(
+    out: Block, updates: Block, keys: Block, slots: Block, owners: Block, count: Block,
+    inner: Block, tiles: Block, bitmaps: Block, ROWS: Const, COLUMNS: Const,
+) -> None:  # fmt: skip
+    first, stop = own_tiles(bitmaps, tiles)
+    for number in range(first, stop):
+        block, columns = tile_of(number, inner, COLUMNS)
+        j = (block * ROWS + tl.arange(0, ROWS))[:, None]
+        place = tl.load(keys + j, j < count, -1)
+        slot = place if slots is None else tl.load(slots + j, j < count)
+        wins = tl.load(owners + slot, place >= 0, 0) == j + 1
+        wanted = (j < count) & (columns < inner)
+        items = tl.load(pointers_to(updates, j, columns), wanted)
+        tl.store(pointers_to(out, place, columns), items, wins & wanted)

@@ -4,10 +4,9 @@ import triton
 import triton.language as tl
 
 from opsmith.backends.gpu import ptx
+from opsmith.backends.gpu.kernels.coordinates import CACHED
 from opsmith.backends.gpu.kernels.sort import exchange, rank_digits, warp_order
 from opsmith.backends.gpu.language import Block, Const, program
-
-CACHED = tl.constexpr("")  # the ordinary eviction policy
 
 
 @triton.jit

@@ -54,11 +54,18 @@ def balance(x: Block) -> Block:
 
 
 @triton.jit
-def is_tame(x: Block) -> Block:
-    """Whether no stretch along axis 1 can leave the dtype's range unless a running product does."""
-    highest, lowest = tl.max(tl.abs(x)), tl.min(tl.abs(x))
-    spread = ptx.log2(tl.maximum(highest, 1 / lowest).to(tl.float32))
-    return (highest <= 1) | (spread * x.shape[1] < x.dtype.exponent_bias - 4)
+def is_sound(factors: Block, products: Block) -> Block:
+    """Whether running products that were found without exponents are right.
+
+    A stretch is the ratio of two of them, so it stayed in range if they are all moderate. With no
+    factor above 1, a stretch underflows only after they do.
+    """
+    LIMIT: Const = 2.0 ** (factors.dtype.exponent_bias // 2 - 1)
+    limit = tl.full((), LIMIT, factors.dtype)
+    is_moderate = (tl.abs(products) < limit) & (tl.abs(products) > 1 / limit)
+    # One sum counts the extreme products in its low half, and the large factors in its high.
+    counts = tl.sum(tl.where(is_moderate, 0, 1) + tl.where(tl.abs(factors) <= 1, 0, 1 << 16))
+    return (counts & 0xFFFF == 0) | (counts >> 16 == 0)
 
 
 @triton.jit

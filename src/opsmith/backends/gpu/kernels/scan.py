@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from opsmith.backends.gpu import ptx
-from opsmith.backends.gpu.kernels.scaled import balance, centred, is_tame, value_of
+from opsmith.backends.gpu.kernels.scaled import balance, centred, is_sound, value_of
 from opsmith.backends.gpu.language import Block, Const, as_integer, program, store, unwrapped, widen
 
 SECTOR_BITS = tl.constexpr(512)  # what one prefetch brings
@@ -138,8 +138,9 @@ def tiles(
         ptx.prefetch(far, (far_planes < outer) & (far_i < n) & (far_columns < inner))
     goals = out[0] + (planes * out[1] + i * out[2] + columns)
     if SCALED and chain is None:
-        if is_tame(items):
-            store(goals, tl.associative_scan(items, 1, unwrapped(COMBINE)), live)
+        plain = tl.associative_scan(items, 1, unwrapped(COMBINE))
+        if is_sound(items, plain):
+            store(goals, plain, live)
             return
     if SCALED:
         items, exponents, whole = balance(items)

@@ -19,24 +19,56 @@ def from_lane(x: Block, lane: Block) -> Block:
 
 
 @triton.jit
+def jump(value: Block, previous: Block, COMBINE: Const) -> Block:
+    value = tl.where(previous >= 0, COMBINE(from_lane(value, previous), value), value)
+    return value, tl.where(previous >= 0, ptx.shuffle(previous, previous), -1)
+
+
+@triton.jit
 def add_to_table(
-    table: Block, slot: Block, value: Block, live: Block, neutral: Block, COMBINE: Const,
-    BITS: Const,
+    table: Block, hits: Block, slot: Block, value: Block, live: Block, neutral: Block,
+    COMBINE: Const, BITS: Const, DENSE: Const,
 ) -> None:  # fmt: skip
     """Combine a warp's live values, one to a lane, into their slots of the warp's table."""
     WORD: Const = as_integer(neutral).dtype
-    lane = tl.arange(0, slot.shape[0]) % 32
-    same = ptx.peers(tl.where(live, slot, 1 << BITS), BITS + 1)
+    lane, slot = tl.arange(0, slot.shape[0]) % 32, tl.where(live, slot, 0)
+    same = ptx.peers(slot, BITS)
+    if DENSE:
+        value = tl.where(live, value, neutral.to(value.dtype))
+    else:
+        same = tl.where(live, same & ptx.ballot(live), 0)
     # Lanes with one slot form a list, which pointer jumping folds into its last lane.
-    previous = tl.where(live, ptx.highest_bit(same & ((1 << lane) - 1)), -1)
-    while ptx.any_in_warp(previous >= 0):
-        value = tl.where(previous >= 0, COMBINE(from_lane(value, previous), value), value)
-        previous = tl.where(previous >= 0, ptx.shuffle(previous, previous), -1)
+    previous = ptx.highest_bit(same & ((1 << lane) - 1))
+    if DENSE:
+        for _ in tl.static_range(5):
+            value, previous = jump(value, previous, COMBINE)
+    else:
+        while ptx.any_in_warp(previous >= 0):
+            value, previous = jump(value, previous, COMBINE)
     address = table + WORD.primitive_bitwidth // 8 * slot
     total = ptx.load(address, WORD).to(neutral.dtype, bitcast=True)
     total = COMBINE(total, value.to(neutral.dtype))
-    ptx.store(address, as_integer(total), live & (ptx.highest_bit(same) == lane))
+    ptx.store(address, as_integer(total), ptx.highest_bit(same) == lane)
     ptx.sync_warp()
+    if hits is not None:
+        ptx.store(hits + 4 * slot, lane * 0 + 1, live)
+
+
+@triton.jit
+def add_own_items(
+    table: Block, hits: Block, batch: Block, neutral: Block, COMBINE: Const, BITS: Const
+) -> None:
+    """Few items of a batch are the program's own. In each round, each lane takes one of them."""
+    waiting = batch[0][0] * 0  # a bit for each item
+    for b in tl.static_range(len(batch)):
+        waiting |= tl.where(batch[b][2], 1 << b, 0)
+    while ptx.any_in_warp(waiting != 0):
+        slot, value, _ = batch[0]
+        for b in tl.static_range(1, len(batch)):
+            slot = tl.where(waiting >= 1 << b, batch[b][0], slot)
+            value = tl.where(waiting >= 1 << b, batch[b][1], value)
+        add_to_table(table, hits, slot, value, waiting != 0, neutral, COMBINE, BITS, False)
+        waiting &= (1 << tl.maximum(ptx.highest_bit(waiting), 0)) - 1
 
 
 @triton.jit
@@ -56,7 +88,8 @@ def accumulate(
     out: Block, base: Block, totals: Block, marks: Block, updates: Block, index: Block,
     index_step: Block, axes: Block, fault: Block, items: Block, inner: Block, slots: Block,
     length: Block, ranges: Block, width: Block, neutral: Block, like: Block, empty: Block,
-    COMBINE: Const, MERGE: Const, WRAP: Const, BITS: Const, THREADS: Const, BATCH: Const,
+    COMBINE: Const, MERGE: Const, WRAP: Const, MARKED: Const, BITS: Const, THREADS: Const,
+    BATCH: Const,
 ) -> None:  # fmt: skip
     """A program takes `length` items, and of those the ones that fall in its range of slots.
 
@@ -68,50 +101,51 @@ def accumulate(
     SIZE: Const = WORD.primitive_bitwidth // 8
     ptx.declare_vote()
     thread, each = tl.arange(0, THREADS), tl.arange(0, SLOTS)
-    tables, hits = ptx.allocate(SIZE * SLOTS * THREADS // 32), ptx.allocate(4 * SLOTS)
-    blank = tl.arange(0, SLOTS * THREADS // 32)
+    tables, blank = ptx.allocate(SIZE * SLOTS * THREADS // 32), tl.arange(0, SLOTS * THREADS // 32)
     ptx.store(tables + SIZE * blank, as_integer(tl.full(blank.shape, neutral, neutral.dtype)), True)
-    ptx.store(hits + 4 * each, each * 0, True)
+    hits = ptx.allocate(4 * SLOTS) if MARKED else None
+    if MARKED:
+        ptx.store(hits + 4 * each, each * 0, True)
     tl.debug_barrier()
 
-    part, low = program(items) // ranges, program(items) % ranges * width
+    part = program(items) if ranges is None else program(items) // ranges
+    low = 0 if ranges is None else program(items) % ranges * width
     own_table = tables + SIZE * SLOTS * (thread // 32)
     bad_point = tl.full((THREADS,), -1, items.dtype)
     for start in range(part * length, tl.minimum(part * length + length, items), THREADS * BATCH):
         batch: Block = ()
-        waiting = thread * 0  # a bit for each item of the batch
         for b in tl.static_range(BATCH):
             item = start + b * THREADS + thread
             j, column = row_and_column(item, inner)
             place, inside, is_bad = resolve(index + j * index_step, item < items, axes, WRAP)
             bad_point = tl.where(is_bad, j, bad_point)
-            found = (place if inner is None else place * inner[0] + column) - low
-            waiting |= tl.where(inside & (found >= 0) & (found < width), 1 << b, 0)
-            batch += ((found.to(tl.int32), read(updates, j, column, item < items, like)),)
-        while ptx.any_in_warp(waiting != 0):
-            slot, value = batch[0]
-            for b in tl.static_range(1, BATCH):
-                slot = tl.where(waiting >= 1 << b, batch[b][0], slot)
-                value = tl.where(waiting >= 1 << b, batch[b][1], value)
-            slot = tl.where(waiting != 0, slot, 0)
-            add_to_table(own_table, slot, value, waiting != 0, neutral, COMBINE, BITS)
-            ptx.store(hits + 4 * slot, thread * 0 + 1, waiting != 0)
-            waiting &= (1 << tl.maximum(ptx.highest_bit(waiting), 0)) - 1
+            found = ((place if inner is None else place * inner[0] + column) - low).to(tl.int32)
+            if ranges is not None:
+                inside &= found.to(tl.uint32) < width.to(tl.uint32)
+            batch += ((found, read(updates, j, column, item < items, like), inside),)
+        if ranges is None:
+            for b in tl.static_range(BATCH):
+                add_to_table(own_table, hits, *batch[b], neutral, COMBINE, BITS, True)
+        else:
+            add_own_items(own_table, hits, batch, neutral, COMBINE, BITS)
     tl.debug_barrier()
 
     merged = tl.full((SLOTS,), neutral, neutral.dtype)
     for w in tl.static_range(THREADS // 32):
         table = ptx.load(tables + SIZE * (w * SLOTS + each), WORD)
         merged = COMBINE(merged, table.to(neutral.dtype, bitcast=True))
-    live, is_hit = (each < width) & (low + each < slots), ptx.load(hits + 4 * each, tl.int32) != 0
+    is_own = (each < width) & (low + each < slots)
+    is_hit = ptx.load(hits + 4 * each, tl.int32) != 0 if MARKED else is_own
     if tl.max(bad_point) >= 0:
-        if low == 0:
+        # Every program that has the bad point sees it, so none of them writes anything.
+        if tl.program_id(0) == (part if ranges is None else part * ranges):
             check(index + bad_point * index_step, bad_point >= 0, axes, fault, WRAP)
     elif totals is None:
-        settle(out, base, low + each, live, is_hit, merged, inner, empty, MERGE)
+        settle(out, base, low + each, is_own, is_hit, merged, inner, empty, MERGE)
     else:
-        tl.store(totals + (part * slots + low + each), merged, live)
-        tl.store(marks + (part * slots + low + each), is_hit, live)
+        tl.store(totals + (part * slots + low + each), merged, is_own)
+        if MARKED:
+            tl.store(marks + (part * slots + low + each), is_hit, is_own)
 
 
 @triton.jit
@@ -127,7 +161,7 @@ def finish(
         table = start + tl.arange(0, TABLES)[:, None]
         mask = (table < tables) & (slot < slots)
         parts = COMBINE(parts, tl.load(totals + table * slots + slot, mask, neutral))
-        hits |= tl.load(marks + table * slots + slot, mask, 0).to(tl.int32)
+        hits |= 1 if marks is None else tl.load(marks + table * slots + slot, mask, 0).to(tl.int32)
     total = tl.reduce(parts, 0, unwrapped(COMBINE), keep_dims=True)
     is_hit = tl.max(hits, 0, keep_dims=True) > 0
     settle(out, base, slot, slot < slots, is_hit, total, inner, empty, MERGE)

@@ -37,7 +37,7 @@ def tile(scatter: Scatter, target: Target) -> Launches:
     if combiner in (PRODUCT, WIDE_PRODUCT) and dtype in FLOATS:
         # Only this variant multiplies neighbours. Every other factor of 4, 1/4, 4, ... overflows.
         variant = by_runs
-    elif can_search and searchers * count <= QUICKLY_SEARCHED:
+    elif can_search and (searchers * count <= QUICKLY_SEARCHED or (combiner and inner > 16)):
         variant = by_search
     elif combiner is None and overwrite.can_deal(scatter, target):
         variant = overwrite.by_dealing

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from opsmith.core.dtypes import INT32, counter_for
+from opsmith.core.dtypes import counter_for
 from opsmith.core.view import Constant, View
 from opsmith.families.launch import Launches, Target, cdiv, divisor, launch, multiple, power_of_two
 from opsmith.families.map import fill
@@ -13,11 +13,9 @@ from opsmith.families.scatter.gpu.arguments import checked_first, columns_of, ro
 if TYPE_CHECKING:
     from opsmith.families.scatter import Scatter
 
-MOST_DEALT, MOST_DEALT_BYTES, SLOTS = 1 << 16, 1 << 22, 1 << 13
+MOST_DEALT, MOST_DEALT_BYTES, SLOTS = 3 << 14, 1 << 22, 1 << 13
 DEALT_WARPS = 16
-VECTORS = 2
-HOPEFUL_ROWS = 256
-MOST_ROWS = 256
+BLOCK = 512
 
 
 def dealers(target: Target) -> int:
@@ -55,27 +53,34 @@ def by_dealing(scatter: Scatter, target: Target) -> Launches:
 
 def by_claiming(scatter: Scatter, target: Target) -> Launches:
     count, places = scatter.at.count, scatter.at.places
-    is_hashed = places > 4 * count + (1 << 17)
-    owners = View.new([power_of_two(2 * count) if is_hashed else places], counter_for(count))
-    points = yield from checked_first(scatter, target)
-    shared = {
-        "out": scatter.rows(scatter.out),
-        "updates": scatter.rows(scatter.updates),
-        "count": multiple(count, 4),
-        "bitmaps": None,
-        **points,
-    }
-    yield from fill(owners, Constant(0, owners.dtype)).tile(target)
+    rows = {"out": scatter.rows(scatter.out), "updates": scatter.rows(scatter.updates)}
+    tiles, sizes = row_tiles(scatter, count, vectors=2, most=BLOCK)
+    # Many owners would cost more than narrow rows do. Bits stay in the cache, and find the few
+    # places that need an owner: one for every two points at most.
     is_narrow = scatter.inner * scatter.out.dtype.itemsize <= 32
-    if is_narrow and owners.buffer.nbytes > target.cores << 17 and places <= 32 * count:
-        # Owners would cost more than the rows. Bits stay in the cache, and most rows need no more.
-        words = cdiv(places, 32)
-        bitmaps = View.new([2 * words + 1], INT32)
-        yield from fill(bitmaps, Constant(0, INT32)).tile(target)
-        shared["bitmaps"] = tuple(bitmaps.narrow(0, i * words, 1).unaligned() for i in range(3))
-        columns = columns_of(scatter, 32)
-        rows = max(128, HOPEFUL_ROWS // columns["COLUMNS"])
-        yield launch("overwrite.hopeful", cdiv(count, rows), ROWS=rows, **columns, **shared)
-    grid, sizes = row_tiles(scatter, count, VECTORS, most=MOST_ROWS)
-    bits = owners.size.bit_length() - 1 if is_hashed else None
-    yield launch("overwrite.claiming", grid, owners=owners, bits=bits, **sizes, **shared)
+    is_hopeful = is_narrow and target.cores << 14 < min(places, 2 * count) and places <= 32 * count
+    is_hashed = places > 4 * count + (1 << 17)
+    slots = power_of_two(count if is_hopeful else 2 * count) if is_hashed else places
+    words = cdiv(places, 32) if is_hopeful else 0
+    zeros = View.new([slots + 2 * words + 1], counter_for(count))
+    yield from fill(zeros, Constant(0, zeros.dtype)).tile(target)
+    shared: dict[str, Any] = {"count": multiple(count, 4), "bitmaps": None}
+    if is_hopeful:
+        points = yield from checked_first(scatter, target)
+        shared["bitmaps"] = tuple(
+            zeros.narrow(0, slots + i * words, 1).unaligned() for i in range(3)
+        )
+        yield launch("overwrite.hopeful", tiles, **rows, **sizes, **shared, **points)
+    else:
+        points = yield from scatter.at.listed(target)
+    shared |= {
+        "keys": View.new([count], counter_for(places)),
+        "slots": View.new([count], counter_for(slots)) if is_hashed else None,
+        "owners": zeros,
+    }
+    # Programs that will probably find nothing to do should be few.
+    most, blocks = 16 * target.cores if is_hopeful else max(tiles, count), cdiv(count, BLOCK)
+    bits = slots.bit_length() - 1 if is_hashed else None
+    arguments = {"bits": bits, "tiles": blocks, "BLOCK": BLOCK, **shared, **points}
+    yield launch("overwrite.claim", min(blocks, most), **arguments)
+    yield launch("overwrite.write_owners", min(tiles, most), tiles=tiles, **rows, **sizes, **shared)

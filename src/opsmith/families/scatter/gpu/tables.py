@@ -7,24 +7,21 @@ from typing import TYPE_CHECKING
 from opsmith.core.dtypes import UINT8
 from opsmith.core.view import View
 from opsmith.families.launch import Launches, Target, cdiv, launch
-from opsmith.families.scatter.gpu.arguments import empty_result, items_of, writing
+from opsmith.families.scatter.gpu.arguments import BATCH, empty_result, items_of, writing
 
 if TYPE_CHECKING:
     from opsmith.families.scatter import Scatter
 
 TABLE_BYTES = 1 << 15  # of all the warps of a program
 MOST_REREAD = 1 << 16  # items that every program may look through, to make do with one launch
-MOST_RANGES = 8  # and how often more items may be read
-ALONE_WARPS = 16
-ALONE_BATCH = 8
-MANY_BATCH = 8
+MOST_RANGES = 5  # and how often more items may be read
 
 
 def layout(scatter: Scatter, target: Target) -> tuple[bool, int, int]:
     """Whether one launch does it all; the warps of a program; the most slots in its table."""
     if scatter.updates.size > MOST_REREAD:
         return False, 4, 1024
-    return True, ALONE_WARPS, TABLE_BYTES // ALONE_WARPS // scatter.neutral(target).dtype.itemsize
+    return True, 16, TABLE_BYTES // 16 // scatter.neutral(target).dtype.itemsize
 
 
 def fit(scatter: Scatter, target: Target) -> bool:
@@ -38,16 +35,16 @@ def by_tables(scatter: Scatter, target: Target) -> Launches:
     items, slots = scatter.updates.size, scatter.out.size
     is_alone, warps, most = layout(scatter, target)
     neutral = scatter.neutral(target, serial=not is_alone)
-    width = cdiv(slots, target.cores if is_alone else cdiv(slots, most))
-    ranges, batch = cdiv(slots, width), ALONE_BATCH if is_alone else MANY_BATCH
-    step = 32 * warps * batch
+    width = cdiv(slots, max(target.cores if is_alone else 1, cdiv(slots, most)))
+    ranges, step = cdiv(slots, width), 32 * warps * BATCH
     # The programs' tables take less room than the items do.
     wanted = 1 if is_alone else max(1, min(8 * target.cores // ranges, items // slots))
     length = cdiv(cdiv(items, wanted), step) * step
     parts = cdiv(items, length)
+    is_marked = scatter.base is not None or not scatter.combiner.rounds
     shared = {
         "totals": None if is_alone else View.new([parts, slots], neutral.dtype),
-        "marks": None if is_alone else View.new([parts, slots], UINT8),
+        "marks": View.new([parts, slots], UINT8) if is_marked and not is_alone else None,
         "slots": slots,
         "neutral": neutral,
         "COMBINE": scatter.combiner.formula,
@@ -60,19 +57,20 @@ def by_tables(scatter: Scatter, target: Target) -> Launches:
         warps=warps,
         updates=scatter.rows(scatter.updates),
         length=length,
-        ranges=ranges,
+        ranges=ranges if ranges > 1 else None,
         width=width,
         like=scatter.neutral(target),
         BITS=(max(256, most if width > 256 else 0) - 1).bit_length(),
         THREADS=32 * warps,
-        BATCH=batch,
+        BATCH=BATCH,
+        MARKED=is_marked,
         **(output if is_alone else dict.fromkeys(output)),
         **items_of(scatter),
         **shared,
         **points,
     )
     if not is_alone:
-        each = 4 if slots <= 1024 else 32
+        each = 4 if slots <= 2048 else 16
         yield launch(
             "tables.finish",
             cdiv(slots, each),
