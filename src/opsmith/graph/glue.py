@@ -90,6 +90,7 @@ FRACTIONAL: dict[str, tuple[Any, Any]] = {
     "Sqrt": (np.sqrt, "sqrt"),
     "Rsqrt": (widened(lambda x: 1 / np.sqrt(x)), "rsqrt"),
     "Exp": (np.exp, "exp"),
+    "Expm1": (np.expm1, "expm1"),
     "Log": (np.log, "log"),
     "Log1p": (np.log1p, "log1p"),
     "Sin": (np.sin, "sin"),

@@ -1,6 +1,5 @@
 """Gathers and scatters that front ends have and the 29 functions lack, on the same kernels."""
 
-import math
 from typing import Annotated
 
 from opsmith.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, UINT8, computed_in
@@ -12,8 +11,8 @@ from opsmith.families.scatter import Scatter
 from opsmith.graph import glue, trace
 from opsmith.graph.glue import cast, elementwise
 from opsmith.graph.trace import call
-from opsmith.ops import attributes, gathers, scatters
-from opsmith.ops.checks import coordinate_count
+from opsmith.ops import attributes, creation, gathers, scatters
+from opsmith.ops.checks import axis_of, coordinate_count
 from opsmith.ops.declaration import Indices, Int, Lowered, Tensor, operator
 
 COMBINERS = {
@@ -78,10 +77,30 @@ def scatter(
     return call(scatter_nd_reduce, x, indices, updates, reduction)  # type: ignore[no-any-return]
 
 
+def scatter_elements(
+    x: trace.Tensor,
+    indices: trace.Tensor,
+    updates: trace.Tensor,
+    axis: Int = 0,
+    reduction: Reduction = "none",
+) -> trace.Tensor:
+    """The converse of `gather_d`: an update's other coordinates are those of its own place."""
+    axis, rank = axis_of(axis, x.ndim), indices.ndim
+    if rank != x.ndim:
+        raise ValueError(f"indices has shape {indices.shape}; it must have the rank of x, {x.ndim}")
+    places = [
+        glue.reshape(call(creation.range, 0, n), (n, *[1] * (rank - 1 - i)))
+        for i, n in enumerate(indices.shape)
+    ]
+    places[axis] = cast(indices, INT64)
+    coordinates = glue.stack([glue.broadcast_to(place, indices.shape) for place in places], -1)
+    return scatter(x, coordinates, updates, reduction)
+
+
 def scatter_mean(x: trace.Tensor, indices: trace.Tensor, updates: trace.Tensor) -> trace.Tensor:
     """The mean of each item of `x` and its updates. Integers round down."""
     wide = FLOAT64 if x.dtype in FLOATS else x.dtype if x.dtype.itemsize == 8 else INT64
-    depth = math.prod(indices.shape[-1:])
+    depth = indices.shape[-1] if indices.ndim else 0
     tail, one = [1] * (x.ndim - depth), trace.Tensor.of(1, wide)
     ones = (glue.fill((*shape, *tail), one) for shape in (x.shape[:depth], indices.shape[:-1]))
     counts = scatter(next(ones), indices, next(ones), "add")

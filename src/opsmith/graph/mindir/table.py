@@ -15,7 +15,7 @@ from opsmith.graph.catalogue import GLUE, OPERATOR_TYPES, TYPES
 from opsmith.graph.glue import cast, elementwise
 from opsmith.graph.nodes import NodeType, single
 from opsmith.graph.trace import Tensor, call
-from opsmith.ops import attributes, copies, ranks, scans
+from opsmith.ops import attributes, copies, creation, ranks, scans, scatters
 from opsmith.ops import elementwise as maps
 from opsmith.ops.checks import axis_of
 from opsmith.ops.declaration import Flag, Int, Ints, OptionalInts, Real
@@ -23,6 +23,8 @@ from opsmith.ops.declaration import Flag, Int, Ints, OptionalInts, Real
 # Where a primitive takes a dtype, it takes one of these numbers, which differ from a tensor's.
 TYPE_IDS = storage.numbered(30, "bool - int8 int16 int32 int64 - uint8 uint16 uint32 uint64")
 TYPE_IDS |= storage.numbered(42, "float16 float32 float64 bfloat16")
+
+TRUNCATE = 1  # the other rounding mode is to the floor
 
 
 def type_id(value: Any, name: str) -> Any:
@@ -49,6 +51,11 @@ def select(condition: Any, x1: Any, x2: Any) -> Any:
     return call(maps.select, condition, *glue.promoted(x1, x2))
 
 
+def inplace_update(x: Any, indices: Any, v: Any) -> Any:
+    """One index may come without a list."""
+    return call(scatters.inplace_update, x, glue.reshape(glue.as_tensor(indices), (-1,)), v)
+
+
 def soft_shrink(x: Tensor, lambd: Real = 0.5) -> Any:
     return call(maps.shrink, x, lambd, lambd)
 
@@ -60,6 +67,23 @@ def slice_grad(dy: Tensor, x: Tensor, begin: Ints, size: Ints) -> Any:
 
 def scatter_sub(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     return indexing.scatter(x, indices, elementwise("Neg", updates), "add")
+
+
+def gather_d_grad(x: Tensor, dim: Int, index: Tensor, dy: Tensor) -> Tensor:
+    return indexing.scatter_elements(filled_like(0, x), index, dy, dim, "add")
+
+
+def slice_along(x: Tensor, dim: Int, start: Int, end: Int, step: Int = 1) -> Any:
+    return call(copies.strided_slice_v2, x, (start,), (end,), (dim,), (step,))
+
+
+def narrow(x: Tensor, dim: Int, start: Int, length: Int) -> Any:
+    first = start + x.shape[axis_of(dim, x.ndim, "dim")] * (start < 0)
+    return slice_along(x, dim, first, first + length)
+
+
+def arange(start: Number, end: Number, step: Number, dtype: TypeId = None) -> Any:
+    return call(creation.range, start, end, step, dtype=dtype)
 
 
 def totalled(x: Tensor, dtype: Any) -> Tensor:
@@ -83,6 +107,10 @@ def reduce_sum(
     return x if skip_mode and not axis else glue.reduce("ReduceSum", x, axis, keep_dims)
 
 
+def logical(name: str, x: Tensor, axis: OptionalInts = None, keep_dims: Flag = False) -> Tensor:
+    return glue.reduce(name, cast(x, dtypes.BOOL), axis, keep_dims)
+
+
 def arg_extreme(name: str, x: Tensor, axis: Int = -1, output_type: TypeId = INT32) -> Tensor:
     return cast(glue.arg_extreme(name, x, axis), output_type)
 
@@ -97,6 +125,12 @@ def with_value(end: str) -> NodeType:
 
 def scaled(name: str, x: Any, y: Any, alpha: Number = 1) -> Tensor:
     return elementwise(name, x, y if alpha == 1 else elementwise("Mul", y, alpha))
+
+
+def div_mod(x: Any, y: Any, rounding_mode: Any = None) -> Tensor:
+    if rounding_mode == TRUNCATE:
+        return glue.truncate_div(x, y)
+    return elementwise("Div" if rounding_mode is None else "FloorDiv", x, y)
 
 
 def bias_add(x: Tensor, bias: Tensor) -> Tensor:
@@ -141,6 +175,10 @@ def size(x: Tensor) -> int:
     return math.prod(x.shape)
 
 
+def length(x: Tensor) -> int:
+    return x.shape[0]
+
+
 def rank(x: Tensor) -> int:
     return x.ndim
 
@@ -180,7 +218,7 @@ ADAPTERS: dict[str, Adapter] = {
     "InplaceAdd": Adapter("InplaceAddD"),
     "InplaceSub": Adapter("InplaceSubD"),
     "InplaceUpdate": Adapter("InplaceUpdateD"),
-    "InplaceUpdateV2": Adapter("InplaceUpdateD", "x indices v"),
+    "InplaceUpdateV2": Adapter(TYPES["InplaceUpdateD"].meaning(inplace_update), "x indices v"),
     "UnsortedSegmentSum": Adapter("UnsortedSegmentSumD"),
     "UnsortedSegmentProd": Adapter("UnsortedSegmentProdD"),
     "UnsortedSegmentMax": Adapter("UnsortedSegmentMaxD"),
@@ -191,7 +229,7 @@ ADAPTERS: dict[str, Adapter] = {
     "Tile": Adapter("TileD"),
     "ReverseV2": Adapter("ReverseV2D"),
     "Slice": Adapter("SliceD"),
-    "MaskedFill": Adapter(TYPES["MaskedFill"].meaning(masked_fill)),
+    **alike(Adapter(TYPES["MaskedFill"].meaning(masked_fill)), "MaskedFill MaskedFillScalar"),
     "LogitGrad": Adapter("LogitGrad", "dy x eps"),
     # Their relatives.
     "HShrink": Adapter("Shrink", "input_x lambd"),
@@ -202,6 +240,13 @@ ADAPTERS: dict[str, Adapter] = {
     "TensorScatterMul": Adapter(indexing.scatter, defaults={"reduction": "mul"}),
     "TensorScatterMax": Adapter(indexing.scatter, defaults={"reduction": "max"}),
     "TensorScatterMin": Adapter(indexing.scatter, defaults={"reduction": "min"}),
+    "GatherDGradV2": Adapter(gather_d_grad),
+    **alike(Adapter(narrow), "Narrow NarrowView"),
+    "SelectExtView": Adapter("GatherV2D", "x axis indices"),
+    "OneHotExt": Adapter("OneHot"),
+    "Arange": Adapter(arange),
+    "Repeat": Adapter("TileD"),
+    **alike(Adapter(slice_along), "SliceExt SliceExtView"),
     "CumsumExt": Adapter(cumsum_ext),
     "TopkExt": Adapter("TopK", "x k dim largest sorted"),
     "IndexSelect": Adapter("GatherV2D", "x axis indices"),
@@ -219,8 +264,14 @@ ADAPTERS: dict[str, Adapter] = {
     **alike(Adapter("Pow"), "PowTensorScalar PowScalarTensor"),
     **alike(Adapter("Clip"), "ClampScalar ClampTensor"),
     **alike(Adapter("MatMul"), "BatchMatMul MatMulExt BatchMatMulExt"),
-    **alike(Adapter("ReduceMax"), "Max ReduceAny"),
-    **alike(Adapter("ReduceMin"), "Min ReduceAll"),
+    **alike(Adapter(div_mod), "DivMod DivMods"),
+    "Max": Adapter("ReduceMax"),
+    "Min": Adapter("ReduceMin"),
+    "ReduceAny": Adapter(partial(logical, "ReduceMax")),
+    "ReduceAll": Adapter(partial(logical, "ReduceMin")),
+    "EqScalar": Adapter("Equal"),
+    **{f"{name}View": Adapter(name) for name in ("ExpandDims", "Transpose", "BroadcastTo")},
+    "StackExt": Adapter("Stack"),
     **alike(
         Adapter("Identity"), "TensorMove StopGradient Contiguous Clone TupleToList ListToTuple"
     ),
@@ -245,6 +296,7 @@ ADAPTERS: dict[str, Adapter] = {
     "TensorShape": Adapter("Shape"),
     "Shape": Adapter(shape),
     "Size": Adapter(size),
+    "array_len": Adapter(length),
     "Rank": Adapter(rank),
     "TupleGetItem": Adapter(item),
     "TensorToScalar": Adapter(scalar),

@@ -143,6 +143,7 @@ OPERATORS: dict[str, Adapter] = {
     "OneHot": Adapter(one_hot, "indices depth values"),
     "Range": Adapter("RangeD", "start limit delta"),
     "ScatterND": Adapter(indexing.scatter),
+    "ScatterElements": Adapter(indexing.scatter_elements),
     "Shrink": Adapter(TYPES["Shrink"].meaning(shrink)),
     "Slice": Adapter(
         TYPES["StridedSliceV2"].meaning(strided_slice), renamed={"starts": "begin", "ends": "end"}
