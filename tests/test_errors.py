@@ -144,9 +144,8 @@ def test_a_refusal_explains_itself(device_kind, error, function, arguments, piec
         (TypeError, np.array(["a"]), "x*str*float32"),
         (TypeError, torch.ones(2).to_sparse(), "x*sparse_coo*dense"),
         (TypeError, torch.ones(2, dtype=torch.complex64), "x*complex64*float32"),
-        (ValueError, torch.ones(2, device="meta"), "x*meta*cpu or cuda"),
     ],
-    ids=["masked", "text", "sparse", "complex", "meta"],
+    ids=["masked", "text", "sparse", "complex"],
 )
 def test_an_unsupported_array_is_refused(error, x, pieces):
     with pytest.raises(error) as caught:
@@ -192,33 +191,6 @@ def test_a_read_only_array_is_not_changed_even_when_its_plan_is_cached():
     assert_matches(x, X)
 
 
-WITH_GRADIENT = {
-    "x": lambda plain, tracked: opsmith.cumsum(tracked),
-    "value": lambda plain, tracked: opsmith.masked_fill(plain, plain > 2, tracked),
-    "v": lambda plain, tracked: opsmith.inplace_update(plain, [0, 1], tracked),
-}
-
-
-@pytest.mark.parametrize("argument", WITH_GRADIENT)
-def test_a_tensor_that_needs_a_gradient_is_refused_unless_gradients_are_off(torch_kind, argument):
-    call, plain = WITH_GRADIENT[argument], torch_kind.put(X)
-    tracked = torch_kind.put(X).requires_grad_()
-    expected = torch_kind.read(call(plain, tracked.detach())).copy()
-    for _ in range(2):  # neither call's cached plan may serve the other
-        with pytest.raises(ValueError, match=rf"{argument} requires a gradient.*no_grad"):
-            call(plain, tracked)
-        with torch.no_grad():
-            assert_matches(torch_kind.read(call(plain, tracked)), expected)
-
-
-def test_a_forward_mode_tangent_is_not_silently_dropped():
-    opsmith.cumsum(torch.ones(3))
-    with torch.autograd.forward_ad.dual_level():
-        dual = torch.autograd.forward_ad.make_dual(torch.ones(3), torch.ones(3))
-        with pytest.raises(ValueError, match="x requires a gradient"):
-            opsmith.cumsum(dual)
-
-
 def freed_view():
     view = torch.ones(100)[4:]
     view.untyped_storage().resize_(0)
@@ -237,7 +209,6 @@ ODD_CALLS = [
     (IndexError, "gather: indices holds 18446744073709551616", lambda: opsmith.gather(X, [2**64])),
     (TypeError, "shrink: lambd", lambda: (opsmith.shrink(X, 1), opsmith.shrink(X, [1]))),
     (ValueError, "logit: x has no storage", lambda: opsmith.logit(freed_view())),
-    (TypeError, "logit: x is inside", lambda: torch.vmap(opsmith.logit)(torch.ones(2, 2))),
     (TypeError, "logit: x is a list", lambda: opsmith.logit([torch.ones(2, requires_grad=True)])),
     (ValueError, "x is read-only", lambda: opsmith.inplace_add(read_only_big_endian(), [0], ROW)),
     (ValueError, r"strides\[0\] is 0", lambda: opsmith.strided_slice_v2(X, [0], [8], [1], [0])),

@@ -7,6 +7,7 @@ from opsmith.core.errors import checked
 from opsmith.core.spec import TensorSpec
 from opsmith.ops import copies, creation, elementwise, gathers, ranks, scans, scatters
 from opsmith.runtime.arrays.host_memory import release_memory
+from opsmith.runtime.bridge import bridge
 from opsmith.runtime.eager import function, get_num_threads, set_num_threads
 from opsmith.toolchain.plans import plan
 
@@ -26,6 +27,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("opsmith.pytorch.accelerate").accelerate
     raise AttributeError(f"module 'opsmith' has no attribute {name!r}")
 
+
+bridge.load = lambda: importlib.import_module("opsmith.pytorch.calls")
 
 masked_fill = function(elementwise.masked_fill)
 select = function(elementwise.select)

@@ -121,6 +121,17 @@ def listed_cases(device: str) -> list[Problem]:
     add("small/gather", 9, "gather", f32((1000, 64)), ids((32,), 1000), 0)
     add("small/segment_sum", 9, "unsorted_segment_sum", *segments(f32((256, 16)), 32))
     add("small/top_k", 9, "top_k", f32(small), 8)
+
+    def train(name: str, function: str, *arguments: Any, idiom: str | None = None) -> None:
+        cases.append(Problem(f"train/{name}", function, arguments, backward=True, idiom=idiom))
+
+    words = f32((50257, size(768, 128))), ids((size(65536, 32768),), 50257, "skewed"), 0
+    train("embedding", "gather", *words, idiom="embedding")
+    train("index_select", "gather", *words)
+    train("segment_sum", "unsorted_segment_sum", *segments(rows, bins))
+    train("segment_max", "unsorted_segment_max", *segments(rows, bins))
+    train("top_k", "top_k", f32(vocabulary), 50)
+    train("cumprod", "cumprod", factors, 1)
     return cases
 
 

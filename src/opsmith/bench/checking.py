@@ -25,9 +25,13 @@ def is_float(array: Any) -> bool:
     return "float" in str(array.dtype)
 
 
+def accumulates(problem: Problem) -> bool:
+    return problem.backward or problem.function in ACCUMULATING
+
+
 def expected(problem: Problem, stored: Sequence[Any], referee: Library) -> Any:
     def widened(array: Any) -> Any:
-        if is_float(array) and problem.function in ACCUMULATING:
+        if is_float(array) and accumulates(problem):
             return referee.xp.asarray(array, dtype=referee.xp.float64)
         if is_float(array) and problem.function in ELEMENTWISE and array.itemsize == 2:
             return referee.xp.asarray(array, dtype=referee.xp.float32)
@@ -37,14 +41,14 @@ def expected(problem: Problem, stored: Sequence[Any], referee: Library) -> Any:
 
 
 def count_wrong(problem: Problem, got: Any, want: Any, xp: Any) -> int:
-    inexact = is_float(got) and problem.function in ACCUMULATING | ELEMENTWISE
+    inexact = is_float(got) and (accumulates(problem) or problem.function in ELEMENTWISE)
     if inexact:
         # One rounding to the result's dtype, after arithmetic in float32 or better. A sum's error
         # follows its largest partial sum, however small the total.
         working = 2.0**-52 if got.itemsize == 8 else 2.0**-23
         relative = float(ml_dtypes.finfo(as_dtype(got.dtype)).eps) + 16 * working
         largest = max(float(want.max()), -float(want.min()), 1)
-        absolute = working * (512 * largest if problem.function in ACCUMULATING else 16)
+        absolute = working * (512 * largest if accumulates(problem) else 16)
     got, want, wrong = got.reshape(-1), want.reshape(-1), 0
     for start in range(0, len(got), CHUNK):
         ours, theirs = got[start : start + CHUNK], want[start : start + CHUNK]
@@ -72,7 +76,7 @@ def mismatch(
     problem: Problem, stored: Sequence[Any], result: Any, want: Any, referee: Library
 ) -> str | None:
     """What is wrong with `result`, given what `expected` returned, or None."""
-    ranked = problem.function == "top_k"
+    ranked = problem.function == "top_k" and not problem.backward
     got, want = referee.convert(result[0] if ranked else result), want[0] if ranked else want
     # A widened reference no longer has the dtype of the data.
     floats = [operand.dtype for operand in problem.operands if "float" in operand.dtype]

@@ -91,8 +91,11 @@ class Library:
     def keywords(self, problem: Problem) -> dict[str, Any]:
         return problem.keywords
 
+    def supports(self, problem: Problem) -> bool:
+        return not problem.backward
+
     def bind(self, problem: Problem, arguments: Sequence[Any]) -> functools.partial[Any]:
-        name, arguments = as_subscript(problem.function, arguments)
+        name, arguments = as_subscript(problem.idiom or problem.function, arguments)
         return functools.partial(getattr(self.idioms(), name), *arguments, **self.keywords(problem))
 
     def prepare(self, problem: Problem, stored: Sequence[Any]) -> Call:
@@ -128,6 +131,23 @@ class Eager(Library):
     def copy(self, array: Any) -> Any:
         return array.clone()
 
+    def supports(self, problem: Problem) -> bool:
+        return True
+
+    def forward(self, problem: Problem, arguments: Sequence[Any]) -> Call:
+        return self.bind(problem, arguments)
+
+    def prepare(self, problem: Problem, stored: Sequence[Any]) -> Call:
+        arguments = self.arguments(problem, stored)
+        if not problem.backward:
+            return self.forward(problem, arguments)
+        x = arguments[0] = arguments[0].detach().requires_grad_()
+        forward, grad = self.forward(problem, arguments), self.xp.autograd.grad
+        values = (lambda: forward()[0]) if problem.function == "top_k" else forward
+        random = self.xp.Generator(self.device).manual_seed(problem.seed)
+        dy = self.xp.randn(values().shape, generator=random, device=self.device).to(x.dtype)
+        return lambda: grad(values(), x, dy)[0]
+
     def keywords(self, problem: Problem) -> dict[str, Any]:
         return problem.keywords | ({} if problem.operands else {"device": self.device})
 
@@ -136,11 +156,30 @@ class Eager(Library):
             self.xp.cuda.empty_cache()
 
 
+class Deterministic(Eager):
+    """PyTorch with repeatable results, which matters most in training."""
+
+    name = "deterministic"
+
+    def supports(self, problem: Problem) -> bool:
+        return problem.backward
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        # The mode would also fill each new tensor with NaN, which repeatability does not need.
+        self.xp.utils.deterministic.fill_uninitialized_memory = False
+        self.xp.use_deterministic_algorithms(True)
+        try:
+            yield
+        finally:
+            self.xp.use_deterministic_algorithms(False)
+
+
 class Compiled(Eager):
     name = "compile"
 
-    def prepare(self, problem: Problem, stored: Sequence[Any]) -> Call:
-        call = self.bind(problem, self.arguments(problem, stored))
+    def forward(self, problem: Problem, arguments: Sequence[Any]) -> Call:
+        call = self.bind(problem, arguments)
         # Past a few shapes of one function, Dynamo would fall back to eager without a word.
         self.xp.compiler.reset()
         compiled = self.xp.compile(call.func, dynamic=False, fullgraph=True)
@@ -251,4 +290,7 @@ class OnTorch(OnNumpy, Eager):
 
 
 KINDS = {"numpy": OnNumpy, "torch": OnTorch}
-PEERS = {peer.name: peer for peer in (Eager, Compiled, Jax, Library, CuPy, FlagGems, FlashInfer)}
+PEERS = {
+    peer.name: peer
+    for peer in (Eager, Deterministic, Compiled, Jax, Library, CuPy, FlagGems, FlashInfer)
+}

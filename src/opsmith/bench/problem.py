@@ -64,6 +64,8 @@ class Problem:
     keywords: dict[str, Any] = field(default_factory=dict)
     target: float | None = None
     seed: int = 0
+    backward: bool = False  # the call is followed by the gradient of its first operand
+    idiom: str | None = None  # how peers spell it, if not as they do the function
 
     @property
     def operands(self) -> list[Operand]:
@@ -75,4 +77,5 @@ class Problem:
 
     def __str__(self) -> str:
         keywords = (f"{name}={value}" for name, value in self.keywords.items())
-        return f"{self.function}({', '.join([*map(repr, self.arguments), *keywords])})"
+        call = f"{self.function}({', '.join([*map(repr, self.arguments), *keywords])})"
+        return f"{call} and its gradient" if self.backward else call

@@ -81,13 +81,15 @@ class Race:
         referee = (Eager if installed("torch") else Library)(self.device)
         calls, want = {}, None
         for library in (*self.ours, *self.peers):
+            if not library.supports(problem):
+                continue
             with self.guarded(library, outcome), library.scope():
                 call = library.prepare(problem, stored)
                 result = first_call(library, call, outcome)
                 calls[library] = call
                 if library not in self.ours:
                     continue
-                if self.floors:
+                if self.floors and not problem.backward:
                     values = result[0] if isinstance(result, tuple) else result
                     outcome.floor_bytes = fewest_bytes(problem, values.nbytes)
                 with noting(outcome.faults, library.name, "could not be checked: "):

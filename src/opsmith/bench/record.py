@@ -76,8 +76,9 @@ class Record:
         groups: dict[str, list[Outcome]] = {"all": [], "large": []}
         for case in self.cases:
             family = case.name.partition("/")[0]
-            groups["all"].append(case)
-            if family != "small":
+            if family != "train":  # few peers have gradients, so these stand apart
+                groups["all"].append(case)
+            if family not in ("small", "train"):
                 groups["large"].append(case)
             # in_top_k only counts, so it says nothing about selection.
             if case.name != "top_k/in_top_k":

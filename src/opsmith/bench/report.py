@@ -63,16 +63,22 @@ def case_tables(record: Record, width: int) -> list[str]:
         return f"{case.peak_bytes[name] / 2**20:.0f}" if name in case.peak_bytes else "-"
 
     ours, peers = record.ours, record.peers
+    if not any("deterministic" in (*case.times_us, *case.peer_errors) for case in record.cases):
+        peers = [peer for peer in peers if peer != "deterministic"]
     results = [column("opsmith", time_of, ours)]
     if "eager" in peers:
         results.append(column("x eager", partial(speedup, ["eager"]), ours))
+    if "deterministic" in peers:
+        results.append(column("x det.", partial(speedup, ["deterministic"]), ours))
     if set(peers) - {"eager"}:
         results.append(column("x best", partial(speedup, peers), ours))
     results.append(column("floor", share, ours))
     legend = ["Times are median µs a call. x: how many times faster opsmith is than that peer."]
     legend.append("floor: the time to copy the case's bytes, as a share of opsmith's time.")
     if record.device == "cuda":
-        results.append(["target", *(f"{case.target_us:g}" for case in record.cases)])
+        results.append(
+            ["target", *(f"{case.target_us:g}" if case.target_us else "-" for case in record.cases)]
+        )
         results += [column("host", host, ours), column("MiB", peak, [*ours, "eager"])]
         legend.append("target: µs on an H100. host: µs to queue a call.")
         legend.append("MiB: peak memory beyond the inputs, opsmith/eager.")

@@ -1,19 +1,22 @@
 """A whole run: race the problems in turn, keep the record on disk, and print the report."""
 
+import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import MofNCompleteColumn, Progress, track
 
 import opsmith
 from opsmith.bench.libraries import installed
 from opsmith.bench.problem import Problem
 from opsmith.bench.race import Race
-from opsmith.bench.record import Record, hardware
+from opsmith.bench.record import Record, hardware, versions
 from opsmith.bench.report import report
-from opsmith.bench.selection import OptionError
+from opsmith.bench.selection import OptionError, matching
 from opsmith.bench.timing import copy_bandwidth
 
 
@@ -28,12 +31,18 @@ def set_threads(count: int) -> None:
         torch.set_num_threads(count)
 
 
-def save(record: Record, path: Path | None) -> None:
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
     try:
-        if path:
-            record.save(path)
+        yield
     except OSError as error:
         raise OptionError(f"cannot write {path}: {error.strerror}") from None
+
+
+def save(record: Record, path: Path | None) -> None:
+    if path:
+        with writing(path):
+            record.save(path)
 
 
 def run(race: Race, problems: Sequence[Problem], seed: int | None, path: Path | None) -> bool:
@@ -63,3 +72,29 @@ def run(race: Race, problems: Sequence[Problem], seed: int | None, path: Path | 
     finally:
         print(report(record, shutil.get_terminal_size().columns))
     return not any(case.faults for case in record.cases)
+
+
+def run_takeovers(filters: Sequence[str], device: str, seconds: float, path: Path | None) -> None:
+    if not installed("torch") or not seconds:
+        raise OptionError('--accelerate needs --seconds above 0, and pip install ".[torch]"')
+    from opsmith.bench import takeovers
+
+    chosen = matching(list(takeovers.CASES), filters, "operator")
+    names, console = [name for name in takeovers.CASES if name in chosen], Console(stderr=True)
+    steps = track(
+        takeovers.measure(names, device, seconds),
+        total=len(names) * len(takeovers.SIZES[device]),
+        auto_refresh=False,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+    print(takeovers.report(rows := list(steps)))
+    if path:
+        saved = {
+            "hardware": hardware(device),
+            "versions": versions(),
+            "rows": list(map(asdict, rows)),
+        }
+        with writing(path):
+            path.write_text(json.dumps(saved, indent=1) + "\n")

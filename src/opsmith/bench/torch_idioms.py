@@ -54,6 +54,10 @@ def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return x.index_select(axis, indices)
 
 
+def embedding(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    return torch.nn.functional.embedding(indices, x)
+
+
 def gather_nd(x: Tensor, indices: Tensor) -> Tensor:
     return x[indices.unbind(1)]
 

@@ -34,8 +34,8 @@ def bench(
         str | None,
         Option(
             metavar="LIST",
-            help="Comma-separated, of eager, compile, jax, numpy, cupy, flaggems and flashinfer. "
-            "Default: all that are installed; in a sweep, eager and numpy.",
+            help="Comma-separated, of eager, deterministic, compile, jax, numpy, cupy, flaggems "
+            "and flashinfer. Default: all that are installed; in a sweep, eager and numpy.",
         ),
     ] = None,
     kind: Annotated[
@@ -68,6 +68,9 @@ def bench(
         str | None,
         Option(metavar="SIZE", help="A sweep's largest size. Default: 1G on cuda, 256M on cpu."),
     ] = None,
+    accelerate: Annotated[
+        bool, Option("--accelerate", help="Time PyTorch's operators under opsmith.accelerate().")
+    ] = False,
 ) -> None:
     """Race opsmith against the installed libraries, and check its results.
 
@@ -75,6 +78,8 @@ def bench(
 
     \b
     opsmith bench top_k 'scan/*rows*' --peers eager,jax
+    opsmith bench train --peers eager,deterministic  # forward and backward
+    opsmith bench --accelerate cumsum
     opsmith bench --sweep 1 --draws 100 --max-bytes 16M
     seq 8 | xargs -P8 -I{} opsmith bench --shard {}/8 --seconds 0  # only compile
     """
@@ -88,6 +93,15 @@ def bench(
         if sweep is None and (draws or draw or max_bytes):
             raise selection.OptionError("--draws, --draw and --max-bytes need --sweep SEED")
         place = selection.choose_device(device and device.value)
+        if threads is not None:
+            run.set_threads(threads)
+        if accelerate:
+            if peers or kind or sweep is not None or shard != "1/1":
+                raise selection.OptionError(
+                    "--accelerate takes no --peers, --kind, --sweep or --shard"
+                )
+            run.run_takeovers(filters or [], place, seconds, json)
+            return
         if sweep is None:
             problems = selection.choose_cases(filters or [], place)
         else:
@@ -96,8 +110,6 @@ def bench(
             problems = selection.choose_draws(filters or [], sweep, count, draw or [], cap)
         ours = selection.choose_kinds(kind and kind.value, place)
         rivals = selection.choose_peers(peers, place, sweeping=sweep is not None)
-        if threads is not None:
-            run.set_threads(threads)
         race = Race(place, ours, rivals, seconds, floors=sweep is None)
         correct = run.run(race, selection.take_shard(problems, shard), sweep, json)
     except selection.OptionError as error:

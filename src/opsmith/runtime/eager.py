@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import itertools
 import os
 import threading
 from collections.abc import Callable, Hashable
@@ -16,6 +17,7 @@ from opsmith.runtime.arguments import Call, adopt
 from opsmith.runtime.arrays import dlpack, kind_of
 from opsmith.runtime.arrays.kind import FINGERPRINTS
 from opsmith.runtime.binding import Run, bind, define
+from opsmith.runtime.bridge import bridge, compiled_call, is_compiling, needs_pytorch
 from opsmith.runtime.plan import make_plan
 
 P = ParamSpec("P")
@@ -43,6 +45,10 @@ class Function:
     def __init__(self, declaration: Declaration[Any]) -> None:
         self.declaration = declaration
         self.plans: dict[Hashable, Run] = {}
+        # Users' operators may share a name, as when a notebook's cell is run again.
+        numbered = (f"{declaration.name}_{n}" for n in itertools.count(2))
+        labels = itertools.chain([declaration.name], numbered)
+        self.label = next(label for label in labels if labelled.setdefault(label, self) is self)
         names = list(declaration.signature.parameters)
         key = ", ".join(map(self.key_source, names))
         scope = {
@@ -51,6 +57,8 @@ class Function:
             "canonical": devices.canonical,
             "plans": self.plans,
             "miss": self.miss,
+            "is_compiling": is_compiling,
+            "compiled_call": compiled_call,
         }
         bare = [
             parameter.replace(annotation=parameter.empty)
@@ -58,8 +66,10 @@ class Function:
         ]
         signature = inspect.Signature(bare)
         self.key = define("key", ", ".join(names), [f"return {key},"], scope)
+        traced = ", ".join([repr(self.label), "device" if "device" in names else "None", *names])
         # An argument that cannot be fingerprinted is not an error: `miss` converts or explains it.
         body = [
+            f"if is_compiling(): return compiled_call({traced})",
             f"try: run = plans[{key},]",
             "except (KeyError, TypeError, ValueError, RuntimeError): run = None",
             f"if run: return run({', '.join(declaration.operands)})",
@@ -77,6 +87,8 @@ class Function:
 
     def miss(self, **given: Any) -> Any:
         declaration = self.declaration
+        if needs_pytorch(declaration, given):
+            return bridge.load().call(self, given)
         with naming(declaration.name):
             call = adopt(declaration, given)
             run = self.plans.get(self.key(**call.arguments)) or self.add_plan(call)
@@ -102,10 +114,14 @@ class Function:
                 self.declaration, described, call.device, devices.target_of(call.device)
             )
             run = bind(plan, call, list(self.declaration.operands), self.call_with_copy)
+            self.remember(self.key(**call.arguments), run)
+        return run
+
+    def remember(self, key: Hashable, run: Run) -> None:
+        with planning:
             if len(self.plans) >= PLANS_PER_FUNCTION:
                 del self.plans[next(iter(self.plans))]
-            self.plans[self.key(**call.arguments)] = run
-        return run
+            self.plans[key] = run
 
     def call_with_copy(self, *operands: Any, position: int) -> Any:
         """Call again with a copy of an operand that overlaps the one being changed."""
@@ -127,6 +143,7 @@ def written_back(given: Any, changed: Any) -> Any:
 
 
 functions: dict[Declaration[Any], Function] = {}
+labelled: dict[str, Function] = {}
 
 
 def function(declaration: Declaration[P]) -> Callable[P, Any]:

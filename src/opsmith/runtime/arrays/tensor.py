@@ -1,6 +1,6 @@
 """PyTorch tensors, on the CPU and on CUDA devices."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 
 from opsmith.core import dtypes
 from opsmith.core.spec import ALIGNMENT, TensorSpec
+from opsmith.ops.declaration import Declaration
 from opsmith.runtime.arrays.host_memory import LARGE_BYTES, ask_for_huge_pages, recycled
 from opsmith.runtime.arrays.kind import FINGERPRINTS, OwnKind
 from opsmith.runtime.arrays.torch_internals import (
@@ -18,12 +19,58 @@ from opsmith.runtime.arrays.torch_internals import (
     empty_strided,
     has_tensors,
     increment_version,
+    is_recording,
+    is_transforming,
+    is_wrapper,
+    may_be_dual,
+    mode_count,
 )
+
+SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def needs_gradient(tensor: torch.Tensor) -> bool:
-    is_dual = dual_state[DUAL_LEVEL] >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+    is_dual = may_be_dual(tensor) and forward_ad.unpack_dual(tensor).tangent is not None
     return is_dual or (tensor.requires_grad and torch.is_grad_enabled())
+
+
+def is_symbolic(value: Any) -> bool:
+    """Whether `value` only stands for data, or holds something that does."""
+    if isinstance(value, torch.Tensor):
+        is_dense = value.layout == torch.strided and not value.is_nested
+        return is_dense and (value.is_meta or is_wrapper(value))
+    if isinstance(value, list | tuple):
+        return any(map(is_symbolic, value))
+    return isinstance(value, SYMBOLS)
+
+
+def needs_dispatcher(declaration: Declaration[Any], given: Mapping[str, Any]) -> bool:
+    """Whether a call has to go through its registered operator."""
+    tensors = [value for value in given.values() if isinstance(value, torch.Tensor)]
+    if not tensors and given.get("device") is None:
+        return False
+    if is_recording() or any(map(is_symbolic, given.values())):
+        return True
+    data = [given[name] for name in declaration.data if isinstance(given[name], torch.Tensor)]
+    if len({tensor.dtype for tensor in data}) > 1 and is_autocast(data[0]):
+        return True
+    is_meta = str(given.get("device")) == "meta"
+    return is_meta or (is_transforming() and any(map(needs_gradient, tensors)))
+
+
+def is_autocast(tensor: torch.Tensor) -> bool:
+    return (tensor.is_cpu or tensor.is_cuda) and torch.is_autocast_enabled(tensor.device.type)
+
+
+def is_watched(declaration: Declaration[Any], given: Mapping[str, Any]) -> bool:
+    return needs_dispatcher(declaration, given) or any(
+        isinstance(value, torch.Tensor) and needs_gradient(value) for value in given.values()
+    )
+
+
+def watchers(tensor: torch.Tensor) -> Hashable:
+    """False, unless autograd or a tracer would have to see a call on `tensor`."""
+    return is_recording() or (needs_gradient(tensor) and 2 + is_transforming())
 
 
 def fingerprint(tensor: torch.Tensor) -> Hashable:
@@ -34,7 +81,7 @@ def fingerprint(tensor: torch.Tensor) -> Hashable:
         tensor.device,
         address % ALIGNMENT if (address := tensor.data_ptr()) else None,
         tensor.is_neg(),
-        (tensor.requires_grad or dual_state[DUAL_LEVEL] >= 0) and needs_gradient(tensor),
+        (tensor.requires_grad or mode_count() or dual_state[DUAL_LEVEL] >= 0) and watchers(tensor),
     )
 
 
@@ -66,7 +113,7 @@ class TorchKind(OwnKind):
         dtypes.as_dtype(array.dtype, f"the dtype of {name}")
         if needs_gradient(array):
             raise ValueError(
-                f"{name} requires a gradient, which opsmith does not compute; "
+                f"{name} requires a gradient, which it cannot be given here; "
                 "pass its .detach(), or call under torch.no_grad()"
             )
         try:

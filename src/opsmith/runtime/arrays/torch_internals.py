@@ -1,4 +1,4 @@
-"""Every private PyTorch interface that opsmith uses. Each saves microseconds on every call."""
+"""The private PyTorch interfaces that eager calls use. Most save microseconds on every call."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,8 +9,31 @@ from torch.autograd import forward_ad
 C: Any = torch._C
 
 increment_version = C._increment_version
+mode_count = C._len_torch_dispatch_stack
+is_transforming = C._are_functorch_transforms_active
 # dual_state[DUAL_LEVEL] is negative unless forward-mode differentiation is under way.
 dual_state, DUAL_LEVEL = vars(forward_ad), "_current_level"
+
+
+def may_be_dual(tensor: torch.Tensor) -> bool:
+    return dual_state[DUAL_LEVEL] >= 0 and C._is_fwd_grad_enabled() and tensor.is_floating_point()
+
+
+def is_recording() -> bool:
+    """Whether a dispatch mode or `torch.jit.trace` expects to see every operator."""
+    if mode_count():
+        return not C._dispatch_tls_is_dispatch_key_excluded(C.DispatchKey.Python)
+    return bool(C._is_tracing())
+
+
+def is_wrapper(tensor: torch.Tensor) -> bool:
+    """Whether a subclass or a transform stands between `tensor` and its data."""
+    return bool(
+        type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        or C._functorch.is_functorch_wrapped_tensor(tensor)
+        or C._functorch.is_legacy_batchedtensor(tensor)
+        or torch._is_functional_tensor(tensor)
+    )
 
 
 def empty_strided(device_type: str) -> Callable[..., torch.Tensor]:

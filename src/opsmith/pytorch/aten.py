@@ -1,0 +1,319 @@
+"""ATen operators, with PyTorch's meaning, in terms of opsmith's.
+
+Each gives None for a call that it would not answer as PyTorch does. Most invalid calls need no test
+here: opsmith raises, and PyTorch's own kernel then raises its own error.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opsmith.families.map import Map
+from opsmith.ops.checks import broadcast_shape, has_shape
+from opsmith.ops.declaration import Fill, Lowered, Mask, MutableTensor, operator
+from opsmith.ops.elementwise import choose
+from opsmith.ops.values import converted
+from opsmith.pytorch.functions import counting, ops, with_trailing
+from opsmith.runtime.eager import function
+
+Run = Callable[..., Any]
+
+FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
+NUMBERS = FLOATS | {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
+ALL = NUMBERS | {torch.bool}
+UNSIGNED = {torch.int32: torch.uint32, torch.int64: torch.uint64}
+NEVER = math.inf
+
+
+@dataclass(frozen=True)
+class Takeover:
+    overload: str
+    run: Run
+    work: Callable[..., float]  # about how many items the call moves
+    least: dict[str, float]  # by dispatch key, the work from which opsmith is faster
+
+    @property
+    def name(self) -> str:
+        return self.overload.partition(".")[0]
+
+
+TAKEOVERS: list[Takeover] = []
+
+
+def first_size(x: Tensor, *_: Any) -> int:
+    return x.numel()
+
+
+def takes(
+    *overloads: str, cpu: float, cuda: float, work: Callable[..., float] = first_size
+) -> Callable[[Run], Run]:
+    def add(run: Run) -> Run:
+        least = {"CPU": cpu, "CUDA": cuda}
+        TAKEOVERS.extend(Takeover(overload, run, work, least) for overload in overloads)
+        return run
+
+    return add
+
+
+def is_row_major(x: Tensor) -> bool:
+    """If all operands are, gaps and repeats aside, PyTorch's result is contiguous as ours is."""
+    if x.is_contiguous():
+        return True
+    strides = [stride for stride, n in zip(x.stride(), x.shape, strict=True) if stride and n > 1]
+    return strides == sorted(strides, reverse=True)
+
+
+def has_clear_order(x: Tensor) -> bool:
+    """Whether PyTorch and opsmith agree on the layout of a result that follows `x`."""
+    return is_row_major(x) or (0 not in x.stride() and len(set(x.stride())) == x.ndim)
+
+
+def strict(index: Tensor) -> Tensor:
+    """Without its sign a negative index is out of range, as PyTorch wants, at no cost."""
+    if index.dtype not in UNSIGNED:
+        raise TypeError("PyTorch decides about this dtype")
+    return index.view(UNSIGNED[index.dtype])
+
+
+def shares_memory(x: Tensor, *others: Tensor) -> bool:
+    address = x.untyped_storage().data_ptr()
+    return any(other.untyped_storage().data_ptr() == address for other in others)
+
+
+@takes("topk", cpu=2**11, cuda=2**14)
+def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    return ops.top_k(x, k, sorted, dim, largest) if x.dtype in NUMBERS else None
+
+
+def scan(running: Callable[..., Tensor]) -> Run:
+    def run(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Any:
+        dtype = dtype or (x.dtype if x.is_floating_point() else torch.int64)
+        is_known = x.dtype in ALL and dtype in NUMBERS
+        return running(x.to(dtype), dim).contiguous() if is_known else None
+
+    return run
+
+
+takes("cumsum", cpu=2**14, cuda=2**20)(scan(ops.cumsum))
+takes("cumprod", cpu=2**14, cuda=2**20)(scan(ops.cumprod))
+
+
+def is_fill(x: Tensor, value: Any) -> bool:
+    """A value on the GPU that does not fit would stop the stream, where PyTorch raises."""
+    if isinstance(value, Tensor):
+        return x.dtype in ALL and not value.ndim and (value.is_cpu or value.dtype == x.dtype)
+    return x.dtype in ALL
+
+
+@takes("masked_fill.Scalar", "masked_fill.Tensor", cpu=2**13, cuda=2**22)
+def masked_fill(x: Tensor, mask: Tensor, value: Any) -> Any:
+    return ops.masked_fill(x, mask, value) if is_fill(x, value) and is_row_major(x) else None
+
+
+@function
+@operator
+def inplace_masked_fill(x: MutableTensor, mask: Mask, value: Fill) -> Lowered:
+    has_shape(x, broadcast_shape(x, mask), "to hold the result")
+    fill, steps = converted(value, x.dtype, "value")
+    return Lowered(x, *steps, Map(choose, x.bits(), (mask.bits(), fill.bits(), x.bits())))
+
+
+@takes("masked_fill_.Scalar", "masked_fill_.Tensor", cpu=2**13, cuda=NEVER)
+def masked_fill_(x: Tensor, mask: Tensor, value: Any) -> Any:
+    is_plain = is_fill(x, value) and x.is_contiguous() and not shares_memory(x, mask)
+    return inplace_masked_fill(x, mask, value) if is_plain else None
+
+
+@takes(
+    "where.self",
+    cpu=2**14,
+    cuda=2**24,
+    work=lambda condition, x, y: max(condition.numel(), x.numel(), y.numel()),
+)
+def where(condition: Tensor, x: Tensor, y: Tensor) -> Any:
+    if x.dtype not in ALL or y.dtype not in ALL or not all(map(is_row_major, (condition, x, y))):
+        return None
+    dtype = torch.result_type(x, y)
+    return ops.select(condition, x.to(dtype), y.to(dtype))
+
+
+@takes("logit", cpu=2**14, cuda=2**24)
+def logit(x: Tensor, eps: float | None = None) -> Any:
+    return ops.logit(x, eps) if x.dtype in FLOATS and has_clear_order(x) else None
+
+
+@takes("logit_backward", cpu=2**15, cuda=2**24)
+def logit_backward(dy: Tensor, x: Tensor, eps: float | None = None) -> Any:
+    is_plain = x.dtype in FLOATS and is_row_major(x) and is_row_major(dy)
+    return ops.logit_grad(x, dy, eps) if is_plain else None
+
+
+@takes("softshrink", cpu=2**20, cuda=2**24)
+def softshrink(x: Tensor, lambd: float = 0.5) -> Any:
+    is_plain = x.dtype in FLOATS and has_clear_order(x) and abs(lambd) <= torch.finfo(x.dtype).max
+    return ops.shrink(x, lambd, lambd) if is_plain else None
+
+
+@takes("flip", cpu=2**20, cuda=2**23)
+def flip(x: Tensor, dims: Sequence[int]) -> Any:
+    return ops.reverse(x, dims) if x.dtype in ALL and has_clear_order(x) else None
+
+
+@takes("repeat", cpu=2**16, cuda=2**22, work=lambda x, repeats: x.numel() * math.prod(repeats))
+def repeat(x: Tensor, repeats: Sequence[int]) -> Any:
+    return ops.tile(x, repeats) if x.dtype in ALL and len(repeats) >= x.ndim else None
+
+
+def index_size(x: Tensor, dim: int, index: Tensor, *_: Any) -> int:
+    return index.numel()
+
+
+@takes("gather", cpu=2**15, cuda=2**22, work=index_size)
+def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Any:
+    is_plain = x.dtype in ALL and index.dtype == torch.int64
+    return ops.gather_d(x, dim, strict(index)) if is_plain else None
+
+
+def selected_size(x: Tensor, dim: int, index: Tensor) -> int:
+    shape = x.shape
+    is_valid = -len(shape) <= dim < len(shape) and shape[dim]
+    return x.numel() // shape[dim] * index.numel() if is_valid else 0
+
+
+@takes("index_select", cpu=2**18, cuda=2**22, work=selected_size)
+def index_select(x: Tensor, dim: int, index: Tensor) -> Any:
+    return ops.gather(x, strict(index), dim) if x.dtype in ALL and index.ndim == 1 else None
+
+
+def source_size(x: Tensor, dim: int, index: Tensor, source: Tensor) -> int:
+    return source.numel()
+
+
+@takes("index_add_", cpu=2**15, cuda=2**23, work=source_size)
+def index_add_(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Any:
+    if x.dtype not in NUMBERS or shares_memory(x, index, source) or type(alpha) is bool:
+        return None
+    change = {1: ops.inplace_add, -1: ops.inplace_sub}.get(alpha)
+    if change is None or source.ndim != x.ndim or not -x.ndim <= dim < x.ndim:
+        return None
+    change(x.movedim(dim, 0), strict(index), source.movedim(dim, 0))
+    return x
+
+
+@takes("index_add", cpu=2**15, cuda=2**23, work=source_size)
+def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Any:
+    if x.dtype not in NUMBERS or index.ndim != 1 or alpha not in (1, -1):
+        return None
+    if dim == 0 and alpha == 1:
+        return ops.scatter_nd_add(x, strict(index)[:, None], source)
+    return index_add_(ops.tile(x, ()), dim, index, source, alpha=alpha)
+
+
+def moves_rows(x: Tensor, dim: int, index: Tensor) -> bool:
+    """Whether `index` is a vector that was expanded over all of `x`, as graph networks do."""
+    axes = enumerate(zip(index.stride(), index.shape, x.shape, strict=False))
+    others = (axis for number, axis in axes if number not in (dim, dim + x.ndim))
+    return all(n == whole and (n == 1 or not stride) for stride, n, whole in others)
+
+
+def as_rows(x: Tensor, dim: int, index: Tensor, source: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A scatter into `x` as a view of it, row numbers and rows. ValueError if it is not one."""
+    is_valid = x.dtype == source.dtype and x.dtype in NUMBERS and index.dtype == torch.int64
+    if not (is_valid and x.ndim == index.ndim == source.ndim and -x.ndim <= dim < x.ndim):
+        raise ValueError("PyTorch decides about this call")
+    dim %= x.ndim
+    axes = enumerate(zip(index.shape, source.shape, x.shape, strict=True))
+    if not index.numel() or any(n > s or (n > whole and a != dim) for a, (n, s, whole) in axes):
+        raise ValueError("PyTorch decides about these shapes")
+    source = source[tuple(map(slice, index.shape))]
+    if moves_rows(x, dim, index):
+        rows = index.as_strided([index.shape[dim]], [index.stride(dim)])
+        return x.movedim(dim, 0), strict(rows), source.movedim(dim, 0)
+    if not x.is_contiguous():
+        raise ValueError("its items do not form one axis")
+    offsets = [counting(x.shape, axis, x) * x.stride(axis) for axis in range(x.ndim)]
+    places = ops.gather(offsets[dim].flatten(), strict(index))  # which also checks the index
+    for axis in set(range(x.ndim)) - {dim}:
+        places += offsets[axis][: index.shape[axis]]
+    return x.view(-1), places.view(-1), source.flatten()
+
+
+def scattered_size(x: Tensor, dim: int, index: Tensor, *_: Any) -> int:
+    """PyTorch is faster when each item has an index of its own."""
+    size = index.numel()
+    return size if size < 2**15 or moves_rows(x, dim, index) else 0
+
+
+@takes("scatter_add_", cpu=2**15, cuda=2**23, work=scattered_size)
+def scatter_add_(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
+    if shares_memory(x, index, source):
+        return None
+    ops.inplace_add(*as_rows(x, dim, index, source))
+    return x
+
+
+@takes("scatter_add", cpu=2**15, cuda=2**23, work=scattered_size)
+def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
+    return scatter_add_(ops.tile(x, ()), dim, index, source) if x.dtype in NUMBERS else None
+
+
+REDUCTIONS: dict[str, tuple[Run, Run]] = {
+    "sum": (ops.unsorted_segment_sum, torch.add),
+    "mean": (ops.unsorted_segment_sum, torch.add),
+    "prod": (ops.unsorted_segment_prod, torch.mul),
+    "amax": (ops.unsorted_segment_max, torch.maximum),
+    "amin": (ops.unsorted_segment_min, torch.minimum),
+}
+
+
+@takes("scatter_reduce_.two", cpu=2**18, cuda=2**23, work=scattered_size)
+def scatter_reduce_(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+) -> Any:
+    if reduce == "sum" and include_self:
+        return scatter_add_(x, dim, index, source)
+    is_known = reduce in REDUCTIONS and (reduce != "mean" or x.dtype in FLOATS)
+    if not is_known or shares_memory(x, index, source):
+        return None
+    (table, ids, rows), (over_segments, combine) = (
+        as_rows(x, dim, index, source),
+        REDUCTIONS[reduce],
+    )
+    found = over_segments(rows, ids, len(table))
+    ones = ids.new_ones((), dtype=torch.int64).expand(len(ids))
+    counts = with_trailing(ops.unsorted_segment_sum(ones, ids, len(table)), table.ndim)
+    if include_self:
+        combine(found, table, out=found)
+    if reduce == "mean":
+        found /= counts + include_self
+    table.copy_(ops.select(counts > 0, found, table))
+    return x
+
+
+@takes("scatter_reduce.two", cpu=2**18, cuda=2**23, work=scattered_size)
+def scatter_reduce(x: Tensor, *others: Any, include_self: bool = True) -> Any:
+    is_plain = x.dtype in NUMBERS
+    return (
+        scatter_reduce_(ops.tile(x, ()), *others, include_self=include_self) if is_plain else None
+    )
+
+
+@takes(
+    "embedding_dense_backward",
+    cpu=2**15,
+    cuda=2**20,
+    work=lambda dy, indices, count, *_: dy.numel() // (indices.numel() or 1) * count + dy.numel(),
+)
+def embedding_dense_backward(
+    dy: Tensor, indices: Tensor, count: int, padding: int, scales_by_frequency: bool
+) -> Any:
+    if scales_by_frequency or dy.dtype not in FLOATS or dy.ndim != indices.ndim + 1:
+        return None
+    gradient = ops.unsorted_segment_sum(dy, strict(indices), count)
+    if 0 <= padding < count:
+        gradient[padding] = 0
+    return gradient

@@ -1,0 +1,244 @@
+"""The gradient of each operand, written with functions that have gradients themselves.
+
+A rule takes dy and then, by name, what it needs of the call: an operand or an attribute, an
+operand's `_shape`, all the attributes as `arguments`, or one of RESULTS. What it returns is summed
+over broadcast axes afterwards.
+"""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opsmith.ops.declaration import Declaration
+from opsmith.pytorch.functions import BUILT_IN, counting, ops, plain_slice, widened, with_trailing
+from opsmith.runtime.eager import function
+
+Shape = Sequence[int]
+Rule = tuple[Callable[..., Tensor], list[str]]  # with the names of its parameters after dy
+
+RESULTS = ("result", "result_indices")
+
+
+def rule_for(declaration: Declaration[Any], operand: str) -> Rule:
+    if rule := RULES.get(declaration, {}).get(operand):
+        return rule, list(inspect.signature(rule).parameters)[1:]
+
+    def elementwise(dy: Tensor, *values: Any) -> Any:
+        if operand not in declaration.gradients:
+            raise NotImplementedError(f"opsmith.{declaration.name}: {operand} has no gradient")
+        count = len(declaration.operands)
+        attributes = dict(zip(declaration.attributes, values[count:], strict=True))
+        derivative: Any = function(declaration.gradients[operand])
+        return derivative(*values[:count], dy, **attributes)
+
+    return elementwise, [*declaration.operands, *declaration.attributes]
+
+
+def reduced(gradient: Tensor, shape: Shape, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A gradient for an operand that may have been broadcast, converted or moved."""
+    if gradient.shape != shape:
+        padded = [1] * (gradient.ndim - len(shape)) + list(shape)
+        axes = [axis for axis, length in enumerate(padded) if length == 1]
+        if gradient.dtype != dtype:
+            gradient = gradient.to(torch.promote_types(gradient.dtype, dtype))
+        gradient = summed(gradient, axes).reshape(shape)
+    is_ready = gradient.dtype == dtype and gradient.device == device
+    return gradient if is_ready else gradient.to(device, dtype)
+
+
+def summed(x: Tensor, axes: list[int]) -> Tensor:
+    if not x.is_cpu:
+        return x.sum(axes)
+    # PyTorch's sum on the CPU would round differently for each number of threads.
+    rows = x.movedim(axes, list(range(len(axes))))
+    ids = torch.zeros((), dtype=torch.int32).expand(rows.shape[: len(axes)])
+    total: Tensor = ops.unsorted_segment_sum(rows, ids, 1)[0]
+    return total
+
+
+def logit_grad_x(dy_of_result: Tensor, x: Tensor, dy: Tensor, eps: float | None) -> Any:
+    wide = widened(x)
+    slope = ops.logit_grad(wide, widened(dy_of_result) * dy * (2 * wide - 1), eps)
+    return ops.logit_grad(wide, slope, eps)
+
+
+def tile(dy: Tensor, x_shape: Shape, multiples: Shape) -> Tensor:
+    lengths = [1] * (dy.ndim - len(x_shape)) + list(x_shape)
+    counts = [1] * (dy.ndim - len(multiples)) + list(multiples)
+    copies = dy.reshape([n for pair in zip(counts, lengths, strict=True) for n in pair])
+    return summed(copies, list(range(0, copies.ndim, 2))).reshape(x_shape)
+
+
+def slice_(dy: Tensor, x_shape: Shape, offsets: Shape) -> Any:
+    ends = [start + length for start, length in zip(offsets, dy.shape, strict=True)]
+    return ops.strided_slice_grad(dy, x_shape, offsets, ends, [1] * dy.ndim)
+
+
+def strided_slice(dy: Tensor, x_shape: Shape, arguments: dict[str, Any]) -> Any:
+    return ops.strided_slice_grad(dy, x_shape, **plain_slice(x_shape, arguments))
+
+
+def gather(dy: Tensor, x_shape: Shape, indices: Tensor, axis: int, batch_dims: int) -> Any:
+    axis %= len(x_shape)
+    batch = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
+    points = indices.unsqueeze(-1)
+    if batch:
+        leading = [counting(indices.shape, own, dy).expand_as(indices) for own in range(batch)]
+        points = torch.stack([*leading, indices.long()], -1)
+    if axis == batch:
+        return ops.scatter_nd(points, dy, x_shape)
+    # The indexed axes go in front of those that were taken whole.
+    rows = dy.movedim(
+        list(range(axis, axis + indices.ndim - batch)), list(range(batch, indices.ndim))
+    )
+    shape = [*x_shape[:batch], x_shape[axis], *x_shape[batch:axis], *x_shape[axis + 1 :]]
+    return ops.scatter_nd(points, rows, shape).movedim(batch, axis)
+
+
+def gather_d(dy: Tensor, x_shape: Shape, dim: int, index: Tensor) -> Any:
+    dim %= len(x_shape)
+    before, after = math.prod(x_shape[:dim]), math.prod(x_shape[dim + 1 :])
+    places = index.long() % torch.sym_max(x_shape[dim], 1)
+    places = places * after if dim < dy.ndim - 1 else places
+    for axis in range(dy.ndim):
+        if axis != dim:
+            places = places.add(counting(dy.shape, axis, dy), alpha=math.prod(x_shape[axis + 1 :]))
+    return ops.unsorted_segment_sum(dy, places, before * x_shape[dim] * after).view(x_shape)
+
+
+def last_updates(indices: Tensor, length: int) -> Any:
+    """For each row, the position of the last index that names it; negative if none does."""
+    rows = indices.long() % torch.sym_max(length, 1)
+    return ops.unsorted_segment_max(counting(rows.shape, 0, rows), rows, length)
+
+
+def inplace_update_x(dy: Tensor, indices: Tensor) -> Any:
+    is_replaced = last_updates(indices, dy.shape[0]) >= 0
+    return ops.masked_fill(dy, with_trailing(is_replaced, dy.ndim), 0)
+
+
+def inplace_update_v(dy: Tensor, indices: Tensor) -> Any:
+    winners = ops.gather(last_updates(indices, dy.shape[0]), indices)
+    is_lost = winners != counting(indices.shape, 0, indices)
+    return ops.masked_fill(ops.gather(dy, indices), with_trailing(is_lost, dy.ndim), 0)
+
+
+def per_member(dy: Tensor, segment_ids: Tensor) -> Any:
+    """Each segment's row for each of its members, and zeros for those that were dropped."""
+    if not segment_ids.dtype.is_signed:
+        return ops.gather(dy, segment_ids)
+    padded = torch.cat([dy, dy.new_zeros(1, *dy.shape[1:])])
+    return ops.gather(padded, segment_ids.clamp(min=-1))
+
+
+def segment_extreme(dy: Tensor, x: Tensor, segment_ids: Tensor, result: Tensor) -> Any:
+    ties = ops.ties(x.detach(), per_member(result.detach(), segment_ids))
+    shares = dy / ops.unsorted_segment_sum(ties, segment_ids, dy.shape[0]).clamp(min=1)
+    return ops.masked_fill(per_member(shares.to(dy.dtype), segment_ids), ties == 0, 0)
+
+
+def segment_prod(dy: Tensor, x: Tensor, segment_ids: Tensor) -> Any:
+    """The product of the other members. Only finite factors other than zero are divided out."""
+
+    def over_segment(reduce: Any, items: Tensor) -> Any:
+        return per_member(reduce(items, segment_ids, dy.shape[0]), segment_ids)
+
+    def product_of(is_member: Tensor) -> Any:
+        return over_segment(ops.unsorted_segment_prod, ops.select(is_member, wide, 1))
+
+    wide = x.double()
+    is_plain = (wide != 0) & wide.isfinite()
+    # The first of the rest is kept apart, which makes second derivatives exact at two zeros.
+    order = torch.arange(segment_ids.numel(), device=x.device).view(segment_ids.shape)
+    order = ops.select(is_plain, segment_ids.numel(), with_trailing(order, x.ndim))
+    is_first = ~is_plain & (order == over_segment(ops.unsorted_segment_min, order))
+    is_later = ~is_plain & ~is_first
+    is_alone = is_later & (over_segment(ops.unsorted_segment_sum, is_later.int()) == 1)
+    others = product_of(is_plain) / ops.select(is_plain, wide, 1)
+    others = ops.product(others, ops.select(is_first, 1, product_of(is_first)))
+    others = ops.product(others, ops.select(is_alone, 1, product_of(is_later)))
+    return ops.product(others, per_member(dy.double(), segment_ids))
+
+
+def delayed(x: Tensor, axis: int, reverse: bool) -> Any:
+    """Each item moved one place along `axis`, or back if `reverse`, with a zero moving in."""
+    zeros = x.new_zeros([1 if own == axis % x.ndim else n for own, n in enumerate(x.shape)])
+    longer = torch.cat([x, zeros] if reverse else [zeros, x], axis)
+    return longer.narrow(axis, int(reverse), x.shape[axis])
+
+
+def cumprod(dy: Tensor, x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Any:
+    """The factors before an item, times the sum of each later dy with the factors up to it."""
+    x, dy = widened(x), widened(delayed(dy, axis, not reverse) if exclusive else dy)
+    later = ops.recurrence(x, dy, axis, not reverse)
+    return ops.product(ops.cumprod(x, axis, True, reverse), later)
+
+
+def recurrence_terms(dy: Tensor, factors: Tensor, axis: int, reverse: bool) -> Any:
+    return ops.recurrence(delayed(factors, axis, reverse), dy, axis, not reverse)
+
+
+def recurrence_factors(
+    dy: Tensor, factors: Tensor, axis: int, reverse: bool, result: Tensor
+) -> Any:
+    passed_on = recurrence_terms(dy, factors, axis, reverse)
+    return ops.product(result, delayed(passed_on, axis, not reverse))
+
+
+def unchanged(dy: Tensor) -> Tensor:
+    return dy
+
+
+BY_NAME: dict[str, dict[str, Callable[..., Any]]] = {
+    "masked_fill": {
+        "x": lambda dy, mask: ops.masked_fill(dy, mask, 0),
+        "value": lambda dy, mask: ops.select(mask, dy, 0),
+    },
+    "select": {
+        "x1": lambda dy, condition: ops.select(condition, dy, 0),
+        "x2": lambda dy, condition: ops.select(condition, 0, dy),
+    },
+    "logit_grad": {"x": logit_grad_x, "dy": lambda dy, x, eps: ops.logit_grad(x, dy, eps)},
+    "one_hot": {
+        "on_value": lambda dy, indices, depth, axis: ops.select(
+            ops.one_hot(indices, depth, True, False, axis), dy, 0
+        ),
+        "off_value": lambda dy, indices, depth, axis: ops.select(
+            ops.one_hot(indices, depth, False, True, axis), dy, 0
+        ),
+    },
+    "tile": {"x": tile},
+    "reverse": {"x": lambda dy, axis: ops.reverse(dy, axis)},
+    "slice": {"x": slice_},
+    "strided_slice": {"x": strided_slice},
+    "strided_slice_v2": {"x": strided_slice},
+    "strided_slice_grad": {
+        "dy": lambda dy, arguments: ops.strided_slice(dy, **plain_slice(dy.shape, arguments))
+    },
+    "gather": {"x": gather},
+    "gather_nd": {"x": lambda dy, x_shape, indices: ops.scatter_nd(indices, dy, x_shape)},
+    "gather_d": {"x": gather_d},
+    "scatter_nd": {"updates": lambda dy, indices: ops.gather_nd(dy, indices)},
+    "scatter_nd_add": {"x": unchanged, "updates": lambda dy, indices: ops.gather_nd(dy, indices)},
+    "inplace_add": {"x": unchanged, "v": lambda dy, indices: ops.gather(dy, indices)},
+    "inplace_sub": {"x": unchanged, "v": lambda dy, indices: -ops.gather(dy, indices)},
+    "inplace_update": {"x": inplace_update_x, "v": inplace_update_v},
+    "unsorted_segment_sum": {"x": per_member},
+    "unsorted_segment_prod": {"x": segment_prod},
+    "unsorted_segment_max": {"x": segment_extreme},
+    "unsorted_segment_min": {"x": segment_extreme},
+    "cumsum": {
+        "x": lambda dy, axis, exclusive, reverse: ops.cumsum(dy, axis, exclusive, not reverse)
+    },
+    "cumprod": {"x": cumprod},
+    "top_k": {
+        "x": lambda dy, x_shape, dim, result_indices: gather_d(dy, x_shape, dim, result_indices)
+    },
+    "recurrence": {"factors": recurrence_factors, "terms": recurrence_terms},
+    "product": {"a": lambda dy, b: ops.product(dy, b), "b": lambda dy, a: ops.product(dy, a)},
+}
+RULES = {BUILT_IN[name]: rules for name, rules in BY_NAME.items()}

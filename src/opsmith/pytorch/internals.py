@@ -1,0 +1,59 @@
+"""The private PyTorch interfaces that registered operators and `accelerate` need."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+
+from opsmith.runtime.arrays.torch_internals import C
+
+below_autograd = C._AutoDispatchBelowAutograd
+without_autocast = C._DisableAutocast
+forward_gradients = forward_ad._set_fwd_grad_enabled
+has_forward_gradients = C._is_fwd_grad_enabled
+# Lets an autograd function act at the current level of `torch.func`, as built-in operators do.
+at_this_level = enable_single_level_autograd_function
+
+
+def swap_gradient_modes(backward: bool, forward: bool) -> tuple[bool, bool]:
+    """Set both modes and return the old ones, in a tenth of the time of the context managers."""
+    modes = torch.is_grad_enabled(), has_forward_gradients()
+    C._set_grad_enabled(backward)
+    C._set_fwd_grad_enabled(forward)
+    return modes
+
+
+def unregister(library: torch.library.Library) -> None:
+    library._destroy()
+
+
+def native_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply`, without the Python wrapper that doubles its time."""
+    apply: Callable[..., Any] = vars(C._FunctionBase)["apply"].__get__(None, function)
+    return apply
+
+
+def can_be_rewritten(tensor: torch.Tensor) -> bool:
+    """Whether autograd would accept a change in place, which it only says after the change."""
+    base = tensor if tensor._base is None else tensor._base
+    if (base.is_leaf and base.requires_grad) or (tensor.is_leaf and tensor.requires_grad):
+        return False
+    autograd = C._autograd
+    return base is tensor or autograd._get_creation_meta(tensor) == autograd.CreationMeta.DEFAULT
+
+
+def hide_from_dynamo(function: Callable[..., Any]) -> None:
+    """As `torch.compiler.disable`, without its wrapper's time or its second-long import."""
+    frames = C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+def example_value(value: Any, guess: int) -> Any:
+    """What a symbolic number is in the call being traced, or would be if unknowns were `guess`."""
+    node = value.node
+    if node.hint is not None:
+        return node.hint
+    return node.pytype(node.expr.subs(dict.fromkeys(node.expr.free_symbols, guess)))

@@ -1,0 +1,233 @@
+"""`opsmith.accelerate`, against PyTorch's own kernels on PyTorch's own samples."""
+
+import threading
+import zlib
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import opsmith
+
+# OpInfo's names, with the ATen operators that their samples must reach.
+REACHES = {
+    **{name: {name} for name in ("topk", "cumsum", "cumprod", "where", "flip", "repeat")},
+    **{name: {name} for name in ("gather", "index_select")},
+    **{n: {n, f"{n}_"} for n in ("masked_fill", "index_add", "scatter_add", "scatter_reduce")},
+    "logit": {"logit", "logit_backward"},
+    "nn.functional.softshrink": {"softshrink"},
+    "nn.functional.embedding": {"index_select", "embedding_dense_backward"},
+}
+INFOS = [info for info in op_db if info.name in REACHES]
+DTYPES = [torch.float32, torch.bfloat16, torch.int16, torch.bool, torch.complex64]
+
+
+def outcome(function, sample):
+    """The results and gradients of a call on copies of its tensors, or the error."""
+
+    def copy(x):
+        return x.detach().clone() if x.is_contiguous() else x.detach()
+
+    x, args, kwargs = tree_map_only(torch.Tensor, copy, (sample.input, sample.args, sample.kwargs))
+    if function.__name__.endswith("_"):
+        x = x.clone()
+    elif getattr(sample.input, "requires_grad", False):
+        x.requires_grad_()
+    try:
+        results = tree_leaves(function(x, *args, **kwargs))
+    except Exception as error:
+        return type(error), str(error)
+    if results[0].requires_grad and not kwargs.get("sparse"):
+        return results + list(torch.autograd.grad(results[0], x, torch.ones_like(results[0])))
+    return results
+
+
+def layout(x):
+    strides = [stride for stride, n in zip(x.stride(), x.shape, strict=True) if n > 1]
+    return strides if x.numel() else None, x.untyped_storage().resizable(), x._is_view()
+
+
+def assert_same(name, sample, actual, expected):
+    if isinstance(expected, tuple):
+        assert actual == expected
+        return
+    assert list(map(layout, actual)) == list(map(layout, expected))
+    if name == "topk":  # PyTorch promises no order of ties, and none at all unless it sorts
+        dim = sample.args[1] if len(sample.args) > 1 else -1
+        assert_close(sample.input.gather(dim, actual[1]), actual[0])
+        actual, expected = (found[0].sort(dim).values for found in (actual, expected))
+    # PyTorch rounds each step of some half sums, so they differ by a share of the largest term.
+    is_half = sample.input.dtype == torch.bfloat16
+    tolerance = {"rtol": 2**-4, "atol": 0.25} if is_half else {}
+    assert_close(actual, expected, equal_nan=True, **tolerance)
+
+
+@pytest.mark.parametrize("info", INFOS, ids=lambda info: info.full_name)
+def test_pytorchs_samples_give_pytorchs_results(torch_kind, info):
+    reached, device = set(), torch_kind.device
+    for dtype in (dtype for dtype in DTYPES if info.supports_dtype(dtype, device)):
+        torch.manual_seed(zlib.crc32(info.full_name.encode()))
+        tracked = dtype == torch.float32 and info.name != "topk"
+        samples = list(info.sample_inputs(device, dtype, requires_grad=tracked))
+        samples += [sample.noncontiguous() for sample in samples if dtype == torch.float32]
+        for sample in samples:
+            for function in filter(None, (info.op, info.inplace_variant)):
+                expected = outcome(function, sample)
+                with opsmith.accelerate(always=True) as report:
+                    actual = outcome(function, sample)
+                assert_same(info.name, sample, actual, expected)
+                reached |= set(report.calls)
+    assert reached >= REACHES[info.name]
+
+
+@pytest.mark.parametrize(
+    "info", [info for info in INFOS if info.error_inputs_func], ids=lambda info: info.full_name
+)
+def test_pytorchs_error_cases_give_pytorchs_errors(torch_kind, info):
+    for case in info.error_inputs(torch_kind.device):
+        sample = case.sample_input
+        with (
+            opsmith.accelerate(always=True),
+            pytest.raises(case.error_type, match=case.error_regex),
+        ):
+            info.op(sample.input, *sample.args, **sample.kwargs)
+
+
+def expanded(index):
+    return index[:, None].expand(-1, 4)
+
+
+BY_INDEX = {
+    "gather": lambda x, index: x.gather(0, expanded(index)),
+    "index_select": lambda x, index: x.index_select(0, index),
+    "index_add": lambda x, index: x.index_add(0, index, x[:2] + 1),
+    "index_add_": lambda x, index: x.index_add_(0, index, x[:2] + 1, alpha=-1),
+    "scatter_add": lambda x, index: x.scatter_add(0, expanded(index), x + 1),
+    "scatter_add_": lambda x, index: x.scatter_add_(1, index[None], x + 1),
+    "scatter_reduce": lambda x, index: x.scatter_reduce(0, expanded(index), x + 1, "amax"),
+}
+
+
+@pytest.mark.parametrize("name", BY_INDEX)
+def test_a_negative_or_large_index_gets_pytorchs_error(name):
+    def call(index):
+        return BY_INDEX[name](torch.arange(12.0).view(3, 4), torch.tensor([1, index]))
+
+    expected = call(2)
+    for index in (-1, 4):
+        with pytest.raises((IndexError, RuntimeError)) as theirs:
+            call(index)
+        with opsmith.accelerate(always=True) as report:
+            assert_close(call(2), expected)
+            with pytest.raises(theirs.type) as ours:
+                call(index)
+        assert (str(ours.value), report.calls[name]) == (str(theirs.value), 1)
+
+
+@pytest.mark.parametrize("include_self", [False, True])
+@pytest.mark.parametrize("reduce", ["sum", "mean", "prod", "amax", "amin"])
+def test_rows_that_no_index_names_keep_their_values(torch_kind, reduce, include_self):
+    x = torch.tensor([-torch.inf, 3, torch.inf, 2, torch.nan], device=torch_kind.device)
+    index = expanded(torch.tensor([3, 1, 3], device=x.device))
+    arguments = expanded(x).contiguous(), 0, index, torch.arange(12.0, device=x.device).view(3, 4)
+    expected = torch.scatter_reduce(*arguments, reduce, include_self=include_self)
+    with opsmith.accelerate(always=True) as report:
+        actual = torch.scatter_reduce(*arguments, reduce, include_self=include_self)
+    assert_close(actual, expected, equal_nan=True)
+    assert report.calls["scatter_reduce"] == 1
+
+
+LAYOUTS = {
+    "permuted": lambda x: x.permute(2, 0, 1),
+    "sliced": lambda x: x[:, 1:, ::2],
+    "sliced and permuted": lambda x: x[:, 1:, ::2].transpose(0, 2),
+    "expanded": lambda x: x[:, :1].expand(-1, 3, -1),
+    "expanded and permuted": lambda x: x[:, :1].expand(-1, 3, -1).transpose(0, 2),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_results_have_pytorchs_strides(torch_kind, name):
+    x = LAYOUTS[name](torch.rand(2, 4, 6, device=torch_kind.device))
+
+    def results():
+        mask, index = x > 0.5, torch.zeros(2, dtype=torch.int32, device=x.device)
+        return [
+            *(x.cumsum(1), x.logit(), x.flip(0), x.repeat(1, 2, 1), x.topk(2).values),
+            *(x.masked_fill(mask, 1), x.contiguous().masked_fill(mask, 1), x.where(mask, 0)),
+            *(x.where(mask.contiguous(), x), torch.where(mask[0], x[:, :1], x[0])),
+            *(x.index_select(1, index), x.index_add(1, index, x[:, :2])),
+            torch.nn.functional.softshrink(x),
+        ]
+
+    expected = results()
+    with opsmith.accelerate(always=True):
+        assert_close(results(), expected, check_stride=True)
+
+
+def test_large_calls_are_taken_at_once_and_small_ones_passed_on(torch_kind):
+    large = torch.ones(1 << 12, 1 << 10, dtype=torch.int8, device=torch_kind.device)
+    report = opsmith.accelerate()
+    try:
+        totals, _ = large.cumsum(0), large[0, :9].cumsum(0)
+    finally:
+        report.undo()
+    large.cumsum(0)
+    assert (totals.dtype, totals[-1, -1].item(), report.calls) == (torch.int64, 4096, {"cumsum": 1})
+    assert str(report).split()[4:] == ["cumsum", torch_kind.device, "1", "1"]
+    assert totals.resize_(1 << 23).shape == (1 << 23,)
+
+
+def test_blocks_nest_and_may_end_in_any_order():
+    def run():
+        torch.ones(3).cumsum(0).topk(1)
+
+    outer = opsmith.accelerate(only="cumsum", always=True)
+    with opsmith.accelerate(exclude=["aten::flip"], always=True) as inner:
+        run()
+        torch.ones(3).flip(0)
+    run()
+    with opsmith.accelerate(only=[torch.cumsum, torch.ops.aten.topk.default], always=True) as last:
+        outer.undo()
+        outer.undo()
+        (thread := threading.Thread(target=run)).start()
+        thread.join()
+    run()
+    assert outer.calls == {"cumsum": 2}
+    assert inner.calls == last.calls == {"cumsum": 1, "topk": 1}
+
+
+def test_an_error_ends_the_block_and_pytorchs_kernel_is_back():
+    before = torch._C._dispatch_dump_table("aten::cumsum")
+    with pytest.raises(IndexError), opsmith.accelerate(always=True):
+        torch.ones(3).cumsum(1)
+    assert torch._C._dispatch_dump_table("aten::cumsum") == before
+
+
+def test_an_unknown_name_is_refused():
+    with pytest.raises(ValueError, match=r"only holds 'top_k'; it may name topk, cumsum"):
+        opsmith.accelerate(only=["top_k"])
+
+
+def test_it_works_under_transforms_inference_mode_and_compile():
+    def loss(x):
+        return x.cumprod(0).flip(0).topk(2).values.sum()
+
+    def results(x):
+        with torch.inference_mode():
+            inferred = loss(x)
+        compiled = torch.compile(loss, backend="aot_eager", fullgraph=True)
+        return (
+            inferred,
+            compiled(x),
+            torch.vmap(torch.func.grad(loss))(x),
+            torch.func.jvp(loss, (x,), (x,)),
+        )
+
+    x = torch.rand(3, 4)
+    expected = results(x)
+    with opsmith.accelerate(always=True) as report:
+        assert_close(results(x), expected)
+    assert report.calls["topk"] == 4
