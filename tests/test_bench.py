@@ -1,14 +1,15 @@
 """The benchmark races the right things, and notices a wrong result."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import opsmith
-from opsmith.bench import checking, data, sweep
+from opsmith.bench import checking, data, sweep, takeovers
 from opsmith.bench.cases import fewest_bytes, listed_cases
-from opsmith.bench.libraries import Eager, Jax, Library, OnNumpy
+from opsmith.bench.libraries import Deterministic, Eager, Jax, Library, OnNumpy, OnTorch
 from opsmith.bench.problem import Operand, Problem
 from opsmith.bench.race import Outcome, Race
 from opsmith.bench.record import Record
@@ -24,9 +25,9 @@ def timed(name, **medians):
     return Outcome(name, "", None, times_us=times)
 
 
-def test_both_devices_have_the_same_51_cases():
+def test_both_devices_have_the_same_57_cases():
     names = [case.name for case in listed_cases("cuda")]
-    assert len(set(names)) == 51
+    assert len(set(names)) == 57
     assert names == [case.name for case in listed_cases("cpu")]
 
 
@@ -67,6 +68,28 @@ def test_a_wrong_result_is_a_fault():
 
     outcome = Race("cpu", [OffByOne("cpu")], [], seconds=0).run(SMALL)
     assert outcome.faults == {"opsmith[numpy]": "8 items differ from eager's"}
+
+
+def test_a_gradient_is_checked_and_raced_only_by_those_who_have_one():
+    class Detached(OnTorch):
+        def forward(self, problem, arguments):
+            x = arguments[0]
+            return lambda: opsmith.cumsum(x.detach(), 1) + 0 * x
+
+    problem, peers = replace(SMALL, backward=True), [Deterministic("cpu"), Library("cpu")]
+    outcome = Race("cpu", [OnNumpy("cpu"), OnTorch("cpu")], peers, seconds=0.001).run(problem)
+    assert list(outcome.times_us) == ["opsmith[torch]", "deterministic"]
+    assert not outcome.faults | outcome.peer_errors
+    outcome = Race("cpu", [Detached("cpu")], [], seconds=0).run(problem)
+    assert outcome.faults == {"opsmith[torch]": "128 items differ from eager's"}
+
+
+@pytest.mark.parametrize("name", takeovers.CASES)
+def test_each_accelerated_case_reaches_its_operator(name):
+    inputs = takeovers.Inputs(64, "cpu")
+    with opsmith.accelerate(always=True) as ran:
+        takeovers.CASES[name](inputs)
+    assert ran.calls[name.split()[0]] == 1
 
 
 def test_a_failing_peer_does_not_end_the_race():

@@ -143,7 +143,7 @@ class Eager(Library):
             return self.forward(problem, arguments)
         x = arguments[0] = arguments[0].detach().requires_grad_()
         forward, grad = self.forward(problem, arguments), self.xp.autograd.grad
-        values = (lambda: forward()[0]) if problem.function == "top_k" else forward
+        values: Call = (lambda: forward()[0]) if problem.function == "top_k" else forward
         random = self.xp.Generator(self.device).manual_seed(problem.seed)
         dy = self.xp.randn(values().shape, generator=random, device=self.device).to(x.dtype)
         return lambda: grad(values(), x, dy)[0]

@@ -31,7 +31,7 @@ class Inputs:
     def __init__(self, size: int, device: str) -> None:
         torch.manual_seed(0)
         columns = min(256, math.isqrt(size))
-        self.x, self.other = torch.rand(2, size // columns, columns, device=device)
+        self.x, self.other = (torch.rand(size // columns, columns, device=device) for _ in range(2))
         self.mask, self.factors, self.vector = self.x > 0.5, self.x.round() * 2 - 1, self.x.view(-1)
         self.rows = torch.randint(len(self.x), [len(self.x)], device=device)
         self.ids = self.rows // 4
