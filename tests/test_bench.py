@@ -16,6 +16,7 @@ from opsmith.bench.record import Record
 from opsmith.bench.report import report
 from opsmith.bench.selection import choose_draws, take_shard
 from opsmith.bench.timing import Timing
+from opsmith.runtime import eager
 
 SMALL = Problem("small", "cumsum", (Operand((8, 16)), 1))
 
@@ -37,8 +38,8 @@ def test_the_floor_counts_each_operand_and_the_result_once():
 
 
 def test_a_sweep_covers_every_function_and_repeats():
-    functions = set(opsmith.__all__) - {"TensorSpec", "checked"}
-    functions = {name for name in functions if not name.endswith(("_threads", "_memory"))}
+    operators = [function.call for function in eager.functions.values()]
+    functions = {name for name in opsmith.__all__ if getattr(opsmith, name) in operators}
     draws = [sweep.draw(5, number, 1 << 20) for number in range(29)]
     assert {draw.function for draw in draws} == functions
     assert draws[17] == sweep.draw(5, 17, 1 << 20) != sweep.draw(6, 17, 1 << 20)
