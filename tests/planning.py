@@ -13,10 +13,10 @@ from opsmith.backends.kernel import Kernel
 from opsmith.core import dtypes
 from opsmith.core.errors import naming
 from opsmith.families.launch import Pointer, Target, leaves
-from opsmith.runtime import eager
 from opsmith.runtime.arguments import adopt
 from opsmith.runtime.arrays import NUMPY
 from opsmith.runtime.plan import make_plan
+from opsmith.toolchain.plans import declaration_of
 
 H100 = Target("sm_90", cores=132)
 
@@ -24,7 +24,7 @@ H100 = Target("sm_90", cores=132)
 def plan_call(target, name, *args, **kwargs):
     """The plan of a call on NumPy arrays, and the call's arguments."""
     function = getattr(opsmith, name)
-    declaration = next(known for known in eager.functions if known.name == name)
+    declaration = declaration_of(function)
     given = inspect.signature(function).bind(*args, **kwargs)
     given.apply_defaults()
     with naming(name):

@@ -53,7 +53,8 @@ def test_variants_compile_for_sm_90(family):
     ],
 )
 def test_the_calls_reach_every_kernel(backend, target, cores):
-    source = "".join(file.read_text() for file in (ROOT / "src/opsmith/families").rglob("*.py"))
+    files = (ROOT / "src/opsmith/families").rglob("*.py")
+    source = "".join(file.read_text() for file in files if file.parent.name != "general")
     mentioned = set(re.findall(r'"(\w+)\.(\w+)"', source))
     folder = ROOT / "src/opsmith/backends" / backend / "kernels"
     kernels = {

@@ -5,16 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 from opsmith.core.errors import checked
 from opsmith.core.spec import TensorSpec
-from opsmith.ops import copies, creation, elementwise, gathers, ranks, scans, scatters
+from opsmith.ops import copies, creation, gathers, ranks, scans, scatters
+from opsmith.ops import elementwise as maps
 from opsmith.runtime.arrays.host_memory import release_memory
 from opsmith.runtime.bridge import bridge
 from opsmith.runtime.eager import function, get_num_threads, set_num_threads
+from opsmith.toolchain.custom import elementwise
 from opsmith.toolchain.plans import plan
 
 if TYPE_CHECKING:
-    from opsmith import aclnn as aclnn  # type: ignore[attr-defined, unused-ignore]
-    from opsmith import graph as graph  # type: ignore[attr-defined, unused-ignore]
-    from opsmith.pytorch.accelerate import accelerate as accelerate  # type: ignore[import, unused-ignore]
+    from opsmith import aclnn as aclnn
+    from opsmith import graph as graph
+    from opsmith.pytorch.accelerate import accelerate as accelerate
 
 __version__ = "0.1.0"
 
@@ -30,11 +32,11 @@ def __getattr__(name: str) -> Any:
 
 bridge.load = lambda: importlib.import_module("opsmith.pytorch.calls")
 
-masked_fill = function(elementwise.masked_fill)
-select = function(elementwise.select)
-logit = function(elementwise.logit)
-logit_grad = function(elementwise.logit_grad)
-shrink = function(elementwise.shrink)
+masked_fill = function(maps.masked_fill)
+select = function(maps.select)
+logit = function(maps.logit)
+logit_grad = function(maps.logit_grad)
+shrink = function(maps.shrink)
 
 one_hot = function(creation.one_hot)
 range = function(creation.range)
@@ -71,6 +73,7 @@ __all__ = [
     "checked",
     "cumprod",
     "cumsum",
+    "elementwise",
     "gather",
     "gather_d",
     "gather_nd",

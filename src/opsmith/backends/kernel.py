@@ -72,6 +72,12 @@ class Kernel:
         return repr((self.name, self.warps, self.registers, map_leaves(stable, self.parameters)))
 
 
+def type_name(dtype: DType) -> str:
+    """As Triton spells it."""
+    names = {"bool": "u8", "bfloat16": "bf16"}
+    return names.get(dtype.name) or f"{dtype.kind.replace('f', 'fp')}{8 * dtype.itemsize}"
+
+
 def word_of(value: int | Multiple | Constant) -> int:
     """The integer that carries a scalar argument."""
     if isinstance(value, Constant):

@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from opsmith.core.errors import MissingBinary
+
 DIGEST_BYTES = hashlib.sha256().digest_size
 ROOT = Path(__file__).parents[1]
 IMPORTED = time.time_ns()
@@ -28,35 +30,43 @@ def was_edited() -> bool:
 
 
 @functools.cache
-def toolchain(backend: str, *version_files: str) -> str:
-    """A digest of all that shapes a backend's binaries: our source and the compilers' versions.
-
-    Versions are read from files ("package/file.py"), since importing a compiler is slow.
-    """
+def source(backend: str) -> str:
+    """A digest of all our source that shapes a backend's binaries."""
     if was_edited():
         return os.urandom(16).hex()
     folders = ("core", "families/**", "ops", "backends", "backends/cpu", f"backends/{backend}/**")
     files = sorted({file for folder in folders for file in ROOT.glob(f"{folder}/*.py")})
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+@functools.cache
+def toolchain(backend: str, *version_files: str) -> str:
+    """The same with the compilers' versions, read from files since importing a compiler is slow."""
+    texts = []
     for version_file in version_files:
         package, name = version_file.split("/")
         spec = importlib.util.find_spec(package)
-        if spec is None or spec.origin is None:
-            raise ModuleNotFoundError(f"No module named {package!r}", name=package)
-        files.append(Path(spec.origin).with_name(name))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+        # Without the compiler there is no entry to find, and compiling says what is missing.
+        texts.append(Path(spec.origin).with_name(name).read_text() if spec and spec.origin else "")
+    return name_for(source(backend), *texts)
 
 
 def name_for(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:40]
 
 
-def fetch(name: str, build: Callable[[], bytes]) -> bytes:
+def fetch(name: str, what: str, build: Callable[[], bytes]) -> bytes:
     """The binary stored under `name`, built and stored first if need be."""
     path = directory() / name
     with contextlib.suppress(OSError):
         entry = path.read_bytes()
         if hashlib.sha256(entry[DIGEST_BYTES:]).digest() == entry[:DIGEST_BYTES]:
             return entry[DIGEST_BYTES:]
+    if os.environ.get("OPSMITH_NO_COMPILE", "").strip().lower() not in ("", "0", "false"):
+        raise MissingBinary(
+            f"no bundle or cache has the binary of {what}, and OPSMITH_NO_COMPILE forbids "
+            "compiling it; make a bundle with `opsmith build` and name it in OPSMITH_BUNDLES"
+        )
     binary = build()
     if was_edited():
         return binary

@@ -6,7 +6,7 @@ import typer
 from typer import Option
 
 import opsmith
-from opsmith.cli import bench
+from opsmith.cli import bench, build, explain, graph, ops
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -40,4 +40,9 @@ def demo() -> None:
         raise typer.Exit(1)
 
 
+app.command()(ops.ops)
+# A negative number among the arguments is no option.
+app.command(context_settings={"ignore_unknown_options": True})(explain.explain)
+app.command()(build.build)
+app.command()(graph.run)
 app.command()(bench.bench)

@@ -65,6 +65,11 @@ def computed_in(dtype: DType) -> DType:
     return FLOAT32 if dtype in HALVES else dtype
 
 
+def widest(dtype: DType) -> DType:
+    """Of int64, uint64, float32 and float64, the first that holds every value of `dtype`."""
+    return computed_in(dtype) if dtype in FLOATS or dtype.itemsize == 8 else INT64
+
+
 def counter_for(count: int) -> DType:
     """The narrower integer dtype that can count to `count`."""
     return INT32 if count < NARROW_LIMIT else INT64

@@ -7,6 +7,10 @@ from contextvars import ContextVar
 is_checked: ContextVar[bool] = ContextVar("opsmith.checked", default=False)
 
 
+class MissingBinary(RuntimeError):
+    """No bundle or cache has a kernel, and compiling is forbidden."""
+
+
 @contextmanager
 def checked() -> Iterator[None]:
     """Make GPU calls wait for their checks, so that a bad index is an IndexError.
@@ -31,6 +35,6 @@ def named(function: str, error: Exception) -> Exception:
 def naming(function: str) -> Iterator[None]:
     try:
         yield
-    except (IndexError, MemoryError, TypeError, ValueError) as error:
+    except (IndexError, MemoryError, MissingBinary, TypeError, ValueError) as error:
         named(function, error)
         raise

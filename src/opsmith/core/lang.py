@@ -4,6 +4,10 @@ A formula is a plain function of blocks of values. It may use arithmetic, compar
 operators, numbers, other formulas and the primitives below; it may branch only on constants.
 """
 
+import functools
+import inspect
+import linecache
+import math
 from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any, TypeAlias
@@ -23,9 +27,17 @@ class Primitive:
 
 
 where = Primitive("where")  # (condition, chosen, other)
-log = Primitive("log")  # natural logarithm
+quick_log = Primitive("quick_log")  # `log`, but near 1 its error may be absolute, not relative
+like = Primitive("like")  # (block, number): the number in the block's dtype
+log, exp, sqrt, floor = map(Primitive, ("log", "exp", "sqrt", "floor"))
+sin, cos, erf = map(Primitive, ("sin", "cos", "erf"))
+absolute, copysign = Primitive("absolute"), Primitive("copysign")
 fma = Primitive("fma")  # a * b + c, rounded once where the hardware can
 is_double = Primitive("is_double")  # a constant: whether a block is float64
+
+PRIMITIVES = [name for name, value in dict(globals()).items() if isinstance(value, Primitive)]
+INF, NAN = math.inf, math.nan
+COSTLY = {"quick_log", "log", "exp", "sin", "cos", "erf"}
 
 
 def bind(
@@ -45,6 +57,28 @@ def bind(
         elif isinstance(value, int | float):
             scope[name] = number(value)
     return function(FunctionType(formula.__code__, scope))
+
+
+@functools.cache
+def from_source(text: str, name: str) -> Formula:
+    """The formula that `text` defines under `name`."""
+    file, scope = f"<opsmith formula {name}>", dict(globals())
+    linecache.cache[file] = len(text), None, text.splitlines(True), file  # Triton reads it back
+    exec(compile(text, file, "exec"), scope)
+    formula: Formula = scope[name]
+    return formula
+
+
+def source_of(formula: Formula) -> str:
+    """Text for `from_source`, with the constants and the other formulas that this one uses."""
+    used = {name: formula.__globals__.get(name) for name in formula.__code__.co_names}
+    parts = [source_of(value) for value in used.values() if isinstance(value, FunctionType)]
+    parts += [f"{n} = float('{value}')\n" for n, value in used.items() if isinstance(value, float)]
+    return "".join([*parts, inspect.getsource(formula)])
+
+
+def by_width(single: Block, double: Block) -> Block:
+    return double if is_double(double) else single
 
 
 def identity(x: Block) -> Block:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from opsmith.core.dtypes import DType, counter_for, unsigned
 from opsmith.core.spec import ALIGNMENT
@@ -18,12 +19,25 @@ TASK_BYTES = 1 << 18
 GPU_CACHE_BYTES = 1 << 25
 
 
+P = TypeVar("P")
+
+
+def never(launch: Launch) -> bool:
+    return False
+
+
 @dataclass(frozen=True)
 class Target:
     """The properties of a device that tiling may depend on."""
 
-    arch: str  # "cpu", or a CUDA architecture such as "sm_90"
+    arch: str  # "cpu", a CUDA architecture such as "sm_90", or an Ascend compute unit
     cores: int  # CPU threads, or GPU multiprocessors
+    # If set, a problem takes its general variant unless this holds for all its tuned launches.
+    is_prebuilt: Callable[[Launch], bool] | None = None
+
+    def general(self) -> Target:
+        """The same target, for general variants only."""
+        return Target(self.arch, self.cores, never)
 
     @property
     def is_gpu(self) -> bool:
@@ -101,7 +115,32 @@ Launches: TypeAlias = Iterator[Launch]
 
 
 class Problem(Protocol):
-    def tile(self, target: Target) -> Launches: ...
+    def tile(self, target: Target, /) -> Launches: ...
+
+
+Tiling: TypeAlias = Callable[[P, Target], Launches]
+
+
+def general_variant(name: str) -> Callable[[Tiling[P]], Tiling[P]]:
+    """Let a problem's `tile` fall back on "module.function" of `families.general`."""
+    module, function = name.split(".")
+
+    def decorate(tuned: Tiling[P]) -> Tiling[P]:
+        def tile(problem: P, target: Target) -> Launches:
+            if target.is_prebuilt is None:
+                return tuned(problem, target)
+            if target.is_prebuilt is not never:
+                launches = list(tuned(problem, target))
+                if all(map(target.is_prebuilt, launches)):
+                    return iter(launches)
+            general: Tiling[P] = getattr(
+                importlib.import_module(f"opsmith.families.general.{module}"), function
+            )
+            return general(problem, target)
+
+        return tile
+
+    return decorate
 
 
 def launch(kernel: str, grid: int, /, **arguments: Any) -> Launch:

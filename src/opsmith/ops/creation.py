@@ -50,7 +50,8 @@ def one_hot(
     out = View.new(index.shape, shared_dtype(on_value, off_value) if dtype is None else dtype)
     on, on_steps = converted(on_value, out.dtype, "on_value")
     off, off_steps = converted(off_value, out.dtype, "off_value")
-    fill = Map(one_hot_formula, out.bits(), (index, Position(axis), on.bits(), off.bits()))
+    operands = (index, Position(axis), on.bits(), off.bits())
+    fill = Map(one_hot_formula, out.bits(), operands, widens=True)
     return Lowered(out, *on_steps, *off_steps, fill)
 
 

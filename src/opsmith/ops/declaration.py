@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import enum
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, ParamSpec, TypeAlias
 
@@ -89,7 +89,7 @@ class Declaration(Generic[P]):
         self.mutated = next(iter(self.having(Role.MUTABLE)), None)
         # For an elementwise operator: by operand, the elementwise operator that gives its
         # gradient from (*operands, dy, **attributes).
-        self.gradients: dict[str, Declaration[Any]] = {}
+        self.gradients: Mapping[str, Declaration[Any]] = {}
 
     def having(self, *roles: Role) -> list[str]:
         return [name for name, operand in self.operands.items() if operand.role in roles]

@@ -9,7 +9,7 @@ from opsmith.families.map import Map
 from opsmith.families.recurrence import Recurrence, times
 from opsmith.ops.checks import axis_of, has_shape
 from opsmith.ops.declaration import Flag, Floats, Int, Lowered, Operand, Role, operator
-from opsmith.ops.elementwise import arithmetic
+from opsmith.ops.formulas import arithmetic
 
 Wide: TypeAlias = Annotated[Any, Operand(Role.DATA, (FLOAT32, FLOAT64))]
 

@@ -1,23 +1,14 @@
 """Maps that compute or choose each item."""
 
 import math
+from typing import Any
 
-from opsmith.core.dtypes import computed_in
-from opsmith.core.lang import Block, Formula, fma, log, twice_atanh, where
-from opsmith.core.view import Constant, View
+from opsmith.core.lang import Block, fma, quick_log, twice_atanh, where
+from opsmith.core.view import View
 from opsmith.families.map import Map
 from opsmith.ops.checks import broadcast_shape, has_shape, non_negative
-from opsmith.ops.declaration import (
-    Fill,
-    Floats,
-    Lowered,
-    Mask,
-    OptionalReal,
-    Real,
-    Tensor,
-    TensorOrNumber,
-    operator,
-)
+from opsmith.ops.declaration import Fill, Lowered, Mask, Tensor, TensorOrNumber, operator
+from opsmith.ops.formulas import elementwise
 from opsmith.ops.values import converted, shared_dtype
 
 
@@ -48,55 +39,49 @@ def select(condition: Mask, x1: TensorOrNumber, x2: TensorOrNumber) -> Lowered:
     return Lowered(out, Map(choose, out.bits(), (condition.bits(), chosen.bits(), other.bits())))
 
 
-def arithmetic(formula: Formula, tensors: tuple[View, ...], scalars: tuple[float, ...]) -> Lowered:
-    """Apply `formula(*tensors, *scalars)`, computing half types in float32."""
-    out = View.following(tensors[0], broadcast_shape(*tensors), tensors[0].dtype)
-    constants = (Constant.of(scalar, computed_in(out.dtype)) for scalar in scalars)
-    return Lowered(out, Map(formula, out, (*tensors, *constants)))
+def read_eps(eps: float | None, **_: View) -> dict[str, float]:
+    """No `eps` is a value like any other, so that it needs no binary of its own."""
+    return {"eps": -math.inf if eps is None or eps < 0 else eps}
 
 
-def logit_formula(x: Block, eps: Block) -> Block:
-    z = where(x < eps, eps, where(x > 1 - eps, 1 - eps, x))
-    t = fma(z, 2.0, -1.0)
-    # Near a half the ratio rounds to about 1 and loses the digits that t still has.
-    return where(t * t < 1 / 16, twice_atanh(t), log(z / (1 - z)))
-
-
-@operator
-def logit(x: Floats, eps: OptionalReal = None) -> Lowered:
+@elementwise(prepare=read_eps)
+def logit(x: Any, eps: Any = None) -> Any:
     """ln(z / (1 - z)), where z is `x` held within [eps, 1 - eps].
 
     With no `eps` or a negative one, z is `x`: 0 gives -inf, 1 gives inf, and values outside
     [0, 1] give NaN.
     """
-    return arithmetic(logit_formula, (x,), (-math.inf if eps is None or eps < 0 else eps,))
+    z = where(x < eps, eps, where(x > 1 - eps, 1 - eps, x))
+    t = fma(z, 2.0, -1.0)
+    # Near a half the ratio rounds to about 1 and loses the digits that t still has.
+    return twice_atanh(t) if t * t < 1 / 16 else quick_log(z / (1 - z))
 
 
-def logit_grad_formula(x: Block, dy: Block, eps: Block, outside: Block) -> Block:
-    return where((x < eps) | (x > 1 - eps), outside, dy / (x * (1 - x)))
+def check_dy(x: View, dy: View, eps: float | None) -> dict[str, float]:
+    has_shape(dy, x.shape, "the shape of x")
+    return read_eps(eps)
 
 
-@operator
-def logit_grad(x: Floats, dy: Floats, eps: OptionalReal = None) -> Lowered:
+@elementwise(prepare=check_dy)
+def logit_grad(x: Any, dy: Any, eps: Any = None) -> Any:
     """The gradient of `logit`: dy / (x (1 - x)).
 
     It is 0 outside [eps, 1 - eps]; with no `eps` or a negative one, it is NaN outside [0, 1].
     """
-    has_shape(dy, x.shape, "the shape of x")
-    scalars = (0.0, math.nan) if eps is None or eps < 0 else (eps, 0.0)
-    return arithmetic(logit_grad_formula, (x, dy), scalars)
+    low = max(eps, 0)
+    return where((x < low) | (x > 1 - low), where(eps < 0, math.nan, 0), dy / (x * (1 - x)))
 
 
-logit.gradients["x"] = logit_grad
+logit.gradients = {"x": logit_grad}
 
 
-def shrink_formula(x: Block, lambd: Block, bias: Block) -> Block:
-    # NaN fails both comparisons, so it takes the last branch and stays NaN.
-    return where(x > lambd, x - bias, where(x >= -lambd, 0.0, x + bias))
+def shrink_gradient(x: Any, dy: Any, lambd: Any) -> Any:
+    return dy if abs(x) > lambd else 0
 
 
-@operator
-def shrink(x: Floats, lambd: Real = 0.5, bias: Real = 0.0) -> Lowered:
+@elementwise(gradient=shrink_gradient, prepare=lambda lambd, **_: non_negative(lambd, "lambd"))
+def shrink(x: Any, lambd: float = 0.5, bias: float = 0.0) -> Any:
     """x - bias above `lambd`, x + bias below -`lambd`, else 0. NaN stays NaN."""
-    non_negative(lambd, "lambd")
-    return arithmetic(shrink_formula, (x,), (lambd, bias))
+    if x > lambd:
+        return x - bias
+    return 0 if x >= -lambd else x + bias  # NaN fails both comparisons

@@ -42,7 +42,7 @@ def converted(value: Any, dtype: DType, name: str) -> tuple[View | Constant, lis
         return value, []
     out = View.new(value.shape, dtype)
     if BOOL in (dtype, value.dtype):
-        return out, [Map(is_nonzero, out, (value,))]
+        return out, [Map(is_nonzero, out, (value,), widens=True)]
 
     source = dtypes.computed_in(value.dtype)
 
@@ -52,10 +52,10 @@ def converted(value: Any, dtype: DType, name: str) -> tuple[View | Constant, lis
 
     check = Check(
         overflows_floats if dtype in FLOATS else misses_integers,
-        tuple(Constant.of(bound, source) for bound in fitting_range(source, dtype)),
+        tuple(Constant.of(bound, dtypes.widest(source)) for bound in fitting_range(source, dtype)),
         Guard(name, dtypes.misfit(dtype), error),
     )
-    return out, [Map(identity, out, (value,), check)]
+    return out, [Map(identity, out, (value,), check, widens=True)]
 
 
 def fitting_range(source: DType, dtype: DType) -> tuple[Number, Number]:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from opsmith.backends import bundles
+from opsmith.backends.kernel import Kernel
 from opsmith.core import dtypes
 from opsmith.core.spec import TensorSpec
 from opsmith.core.view import Buffer, View
@@ -44,6 +46,7 @@ def make_plan(
     target: Target,
     outputs: Sequence[TensorSpec] = (),
     staged: bool = False,
+    uses_bundles: bool = True,
 ) -> Plan:
     """Infer, lower and tile. Tensors among `arguments` are given as specs.
 
@@ -73,7 +76,8 @@ def make_plan(
         for view in own:
             check_distinct_items(view)
         problems, fresh, specs = (*problems, *map(copy, fresh, own)), own, tuple(outputs)
-    launches = [launch for problem in problems for launch in problem.tile(target)]
+    launches = uses_bundles and prebuilt(problems, declaration.name, target)
+    launches = launches or tiled(problems, target)
 
     places = Places([view.buffer for view in (*views.values(), *fresh)])
     return Plan(
@@ -87,6 +91,38 @@ def make_plan(
         overwritable=overwritable(problems[-1]),
         is_staged=staged,
     )
+
+
+def tiled(problems: Sequence[Problem], target: Target) -> list[Launch]:
+    return [launch for problem in problems for launch in problem.tile(target)]
+
+
+def prebuilt(problems: Sequence[Problem], function: str, target: Target) -> list[Launch] | None:
+    """Launches whose binaries are all in bundles: tuned where they have those, else general.
+
+    The cache has no say, since it would make a result's bits depend on what ran before.
+    """
+    held = bundles.installed(target.arch)
+    if not held or target.is_prebuilt:
+        return None
+
+    def is_prebuilt(launch: Launch) -> bool:
+        return bundles.file_name(kernel_of(launch, function, target), target.arch) in held
+
+    try:
+        launches = tiled(problems, replace(target, is_prebuilt=is_prebuilt))
+    except ValueError:  # a formula with more operands than a general kernel takes
+        return None
+    return launches if all(map(is_prebuilt, launches)) else None
+
+
+def kernel_of(launch: Launch, function: str, target: Target) -> Kernel:
+    launch = Places([]).resolve(launch)
+    if target.arch.startswith("sm_"):
+        from opsmith.backends.gpu.launcher import with_reporting
+
+        launch = with_reporting(launch, function)
+    return Kernel.of(launch, target.is_gpu)
 
 
 def overwritable(last: Problem) -> frozenset[str]:

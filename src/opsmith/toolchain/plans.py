@@ -179,6 +179,9 @@ class Plan:
             return eager.function(self.declaration)(*values[:count])
 
 
+recent: dict[Hashable, Plan] = {}  # aclnn's first phase plans the same call again and again
+
+
 def as_tuple(out: Any) -> tuple[Any, ...]:
     return () if out is None else tuple(out) if isinstance(out, tuple | list) else (out,)
 
@@ -188,11 +191,15 @@ def key_of(arrays: Sequence[Any], inputs: int, out: Any, stream: Any) -> Hashabl
     return inputs, out is None, stream is None, *prints
 
 
+def declarations() -> dict[Any, Declaration[Any]]:
+    """By the functions that were made from them."""
+    return {eager.function(declaration): declaration for declaration in list(eager.functions)}
+
+
 def declaration_of(function: Any) -> Declaration[Any]:
-    for declaration in list(eager.functions):
-        if eager.function(declaration) is function:
-            return declaration
-    raise TypeError(f"opsmith.plan: function is {function!r}; it must be an opsmith operator")
+    if not callable(function) or function not in (known := declarations()):
+        raise TypeError(f"opsmith: function is {function!r}; it must be an opsmith operator")
+    return known[function]
 
 
 def plan(
@@ -225,5 +232,13 @@ def planned(
         if unit and isinstance(arguments[name], TensorSpec):
             unit.check(declaration.name, name, arguments[name].dtype)
     target = specs.target_for(device, unit)
-    recipe = planning.make_plan(declaration, arguments, device, target, outputs, staged)
-    return Plan(declaration, MappingProxyType(arguments), device, unit, recipe)
+    # Printed values tell apart those that Python calls equal, such as 1 and True, or 0.0 and -0.0.
+    values = [v if isinstance(v, TensorSpec) else repr(v) for v in arguments.values()]
+    key = (declaration, device, target, unit, staged, *values, *outputs)
+    with eager.planning:
+        if key not in recent:
+            recipe = planning.make_plan(declaration, arguments, device, target, outputs, staged)
+            if len(recent) >= eager.PLANS_PER_FUNCTION:
+                del recent[next(iter(recent))]
+            recent[key] = Plan(declaration, MappingProxyType(arguments), device, unit, recipe)
+        return recent[key]

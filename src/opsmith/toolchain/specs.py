@@ -41,7 +41,7 @@ def target_for(device: str, chip: Chip | None) -> Target:
     if device == NPU:
         if chip is None:
             raise ValueError("the device is 'npu'; chip= must say which")
-        return Target(chip.unit, 1)
+        return Target(chip.unit, 1).general()
     if device == "cpu" or has_gpu():
         return devices.target_of(device)
     return devices.KNOWN_GPUS["sm_90"]

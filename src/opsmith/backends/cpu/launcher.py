@@ -5,10 +5,14 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 
-from opsmith.backends import native, store
+from opsmith.backends import bundles, native, store
 from opsmith.backends.cpu import layout, openmp
 from opsmith.backends.kernel import Kernel, word_of
 from opsmith.families.launch import Fixed, Guard, Launch, Pointer, Table, leaves
+
+RUN, WORK, HELP_OUT = RUNNERS = [
+    Kernel(f"runner.{name}", ()) for name in ("run", "work", "help_out")
+]
 
 
 def default_threads() -> int:
@@ -39,18 +43,26 @@ def processor() -> str:
     return f"{llvm.get_host_cpu_name()} {llvm.get_host_cpu_features().flatten()} {settings}"
 
 
-@functools.cache
-def address(kernel: Kernel) -> int:
+def symbol(kernel: Kernel) -> str:
+    return f"opsmith_{store.name_for(kernel.signature())}"
+
+
+def cached(kernel: Kernel) -> bytes:
+    """The kernel's object code, from the cache or else the compiler."""
     toolchain = store.toolchain("cpu", "numba/_version.py", "llvmlite/_version.py")
     name = store.name_for(toolchain, processor(), kernel.signature())
-    symbol = f"opsmith_{name}"
 
     def build() -> bytes:
         from opsmith.backends.cpu import compiler
 
-        return compiler.build(kernel, symbol)
+        return compiler.build(kernel, symbol(kernel))
 
-    return native.load(store.fetch(name, build), symbol)
+    return store.fetch(name, f"{kernel.name} for the CPU", build)
+
+
+@functools.cache
+def address(kernel: Kernel) -> int:
+    return native.load(bundles.read(kernel, "cpu") or cached(kernel), symbol(kernel))
 
 
 def pack(launch: Launch) -> list[int]:
@@ -80,11 +92,11 @@ def program(
     A long program releases the GIL. One for PyTorch runs on its threads where it can.
     """
     is_parallel = any(launch.grid > 1 for launch in launches)
-    worker = address(Kernel("runner.work", ())) if is_parallel else 0
+    worker = address(WORK) if is_parallel else 0
     team = openmp.pytorch_team() if is_parallel and for_pytorch else None
-    guests = (address(Kernel("runner.help_out", ())), *team) if team else (0, 0, 0)
+    guests = (address(HELP_OUT), *team) if team else (0, 0, 0)
     words = [ctypes.addressof(pool), worker, *guests]
     words += [is_long or is_parallel, id(int), len(launches)]
     for launch in launches:
         words += pack(launch)
-    return native.builtin(address(Kernel("runner.run", ())), words)
+    return native.builtin(address(RUN), words)

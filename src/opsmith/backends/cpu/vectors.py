@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -11,7 +12,7 @@ from opsmith.backends.cpu.blocks import Block, builder, constant, declared, fma,
 from opsmith.backends.cpu.memory import store
 from opsmith.backends.cpu.processor import has_feature
 from opsmith.core import lang
-from opsmith.core.dtypes import FLOAT64, INT32, INT64, limits, signed, to_bits
+from opsmith.core.dtypes import FLOAT64, INT32, INT64, limits, signed, to_bits, unsigned
 
 where = traced(blocks.where)
 
@@ -30,7 +31,67 @@ def log(x: Any) -> Any:
     return where((x > 0) & (x < math.inf), result, special)
 
 
-PRIMITIVES = {"where": where, "fma": fma, "log": log, "is_double": lambda x: x.dtype == FLOAT64}
+def polynomial(x: Any, coefficients: Sequence[float]) -> Any:
+    """The coefficients start with the constant."""
+    return functools.reduce(lambda tail, own: fma(tail, x, own), coefficients[::-1])
+
+
+def exp(x: Any) -> Any:
+    digits, bias, terms = (52, 1023, 14) if x.dtype == FLOAT64 else (23, 127, 8)
+    held = where(x > -bias, where(x < bias, x, bias), -bias)  # far past overflow and underflow
+    # Adding `magic` rounds to a whole number, and leaves that number in the low bits.
+    magic = 1.5 * 2.0**digits
+    rounded = fma(held, 1 / math.log(2), magic)
+    power = rounded.view(signed(x.dtype.itemsize)) - to_bits(magic, x.dtype)
+    # ln 2 in two parts, of which the first is short enough to multiply exactly.
+    rest = fma(rounded - magic, 2.1219444005469058e-4, fma(rounded - magic, -0.693359375, held))
+    result = polynomial(rest, [1 / math.factorial(n) for n in range(terms)])
+    for part in (power >> 1, power - (power >> 1)):
+        result *= ((part + bias) << digits).view(x.dtype)
+    return where(x != x, x, result)
+
+
+def from_c_library(name: str, x: Any) -> Any:
+    name += "f" * (x.dtype != FLOAT64)
+    items = (x.lane(i).value for i in range(x.lanes))
+    return blocks.joined([Block(declared(name, i.type, i), x.dtype).spread(1) for i in items])
+
+
+def erf(x: Any) -> Any:
+    """In float32, the series near 0 and elsewhere formula 7.1.26 of Abramowitz and Stegun."""
+    if x.dtype == FLOAT64:
+        return from_c_library("erf", x)
+    size = x.intrinsic("fabs")
+    series = [
+        2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(8)
+    ]
+    fit = [0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]
+    far = 1 - polynomial(1 / fma(size, 0.3275911, 1), fit) * exp(-x * x)
+    return where(size < 0.75, x * polynomial(x * x, series), far.intrinsic("copysign", x.value))
+
+
+def like(block: Any, number: float) -> Any:
+    return constant(to_bits(number, block.dtype), unsigned(block.dtype.itemsize), block.lanes).view(
+        block.dtype
+    )
+
+
+PRIMITIVES = {
+    "where": where,
+    "fma": fma,
+    "like": like,
+    "is_double": lambda x: x.dtype == FLOAT64,
+    "log": log,
+    "quick_log": log,
+    "exp": exp,
+    "erf": erf,
+    "sin": functools.partial(from_c_library, "sin"),
+    "cos": functools.partial(from_c_library, "cos"),
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "floor": lambda x: x.intrinsic("floor"),
+    "absolute": lambda x: x.intrinsic("fabs"),
+    "copysign": lambda x, sign: x.intrinsic("copysign", sign.value),
+}
 
 
 @functools.cache

@@ -11,8 +11,7 @@ from triton.compiler import ASTSource
 
 from opsmith.backends.gpu import language, ptx
 from opsmith.backends.gpu.language import Block, Const
-from opsmith.backends.kernel import Kernel
-from opsmith.core.dtypes import DType
+from opsmith.backends.kernel import Kernel, type_name
 from opsmith.families.launch import Fixed, Pointer, map_leaves
 
 OPTIONS = {
@@ -26,11 +25,6 @@ def entry(arguments: Block, KERNEL: Const, OVERLAP: Const) -> None:
     if OVERLAP:
         ptx.overlap_launches()
     KERNEL(*arguments)
-
-
-def type_name(dtype: DType) -> str:
-    names = {"bool": "u8", "bfloat16": "bf16"}
-    return names.get(dtype.name) or f"{dtype.kind.replace('f', 'fp')}{8 * dtype.itemsize}"
 
 
 def constant(value: Any) -> Any:

@@ -20,8 +20,23 @@ def where(condition: Block, chosen: Block, other: Block) -> Block:
 
 
 @triton.jit
-def log(x: Block) -> Block:
+def quick_log(x: Block) -> Block:
     return tl.log(x) if x.dtype == tl.float64 else ptx.log2(x) * 0.6931471805599453
+
+
+@triton.jit
+def like(block: Block, NUMBER: Const) -> Block:
+    return tl.full(block.shape, NUMBER, block.dtype)
+
+
+@triton.jit
+def sqrt(x: Block) -> Block:
+    return tl.sqrt(x) if x.dtype == tl.float64 else tl.sqrt_rn(x)
+
+
+@triton.jit
+def copysign(x: Block, sign: Block) -> Block:
+    return tl.where(as_integer(sign) < 0, tl.abs(x) * -1, tl.abs(x))
 
 
 @triton.jit
@@ -35,7 +50,43 @@ def is_double(x: Any) -> bool:
     return bool(x.dtype == tl.float64)
 
 
-PRIMITIVES = {"where": where, "log": log, "fma": fma, "is_double": is_double}
+@triton.jit
+def absolute(x: Block) -> Block:
+    return tl.abs(x)
+
+
+@triton.jit
+def log(x: Block) -> Block:
+    return tl.log(x)
+
+
+@triton.jit
+def exp(x: Block) -> Block:
+    return tl.exp(x)
+
+
+@triton.jit
+def floor(x: Block) -> Block:
+    return tl.floor(x)
+
+
+@triton.jit
+def sin(x: Block) -> Block:
+    return tl.sin(x)
+
+
+@triton.jit
+def cos(x: Block) -> Block:
+    return tl.cos(x)
+
+
+@triton.jit
+def erf(x: Block) -> Block:
+    return tl.erf(x)
+
+
+# Each primitive of the formula language has a function of its name above.
+PRIMITIVES = {name: globals()[name] for name in lang.PRIMITIVES}
 
 
 @functools.cache
@@ -58,13 +109,14 @@ def unwrapped(formula: Any) -> Any:
 
 @triton.jit
 def widen(x: Block) -> Block:
-    return x.to(tl.float32) if x.dtype == tl.float16 or x.dtype == tl.bfloat16 else x
+    # Ascend's Triton has no `or` of constants.
+    return x.to(tl.float32) if (x.dtype == tl.float16) | (x.dtype == tl.bfloat16) else x
 
 
 @triton.jit
 def store(pointers: Block, x: Block, mask: Block) -> None:
     """Half types round from float32, as they do on the CPU."""
-    if pointers.dtype.element_ty == tl.float16 or pointers.dtype.element_ty == tl.bfloat16:
+    if (pointers.dtype.element_ty == tl.float16) | (pointers.dtype.element_ty == tl.bfloat16):
         x = x.to(tl.float32)
     tl.store(pointers, x.to(pointers.dtype.element_ty), mask)
 

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from opsmith.backends import native, store
+from opsmith.backends import bundles, native, store
 from opsmith.backends.gpu import driver, layout
 from opsmith.backends.kernel import Kernel, word_of
 from opsmith.core.dtypes import INT64
@@ -26,6 +26,8 @@ FAULT_BYTES = 24
 
 # CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, switched on; see ptx.overlap_launches.
 OVERLAP_ATTRIBUTE = (ctypes.c_int64 * 9)(6, 1)
+
+RUNNER, RUNNER_SYMBOL = Kernel("runner.launch", ()), "opsmith_launch"  # host code
 
 checking = threading.Lock()
 
@@ -45,21 +47,27 @@ def with_reporting(launch: Launch, function: str) -> Launch:
     return replace(launch, arguments={**launch.arguments, "fault": fault})
 
 
-def toolchain() -> str:
-    return store.toolchain("gpu", "triton/__init__.py")
+def cached(kernel: Kernel, arch: str) -> bytes:
+    """The kernel's binary, from the cache or else the compiler."""
+
+    def build() -> bytes:
+        if kernel == RUNNER:
+            from opsmith.backends.gpu import runner
+
+            return runner.build(RUNNER_SYMBOL)
+        from opsmith.backends.gpu import compiler
+
+        return compiler.build(kernel, arch, overlaps(arch))
+
+    machine = native.llvm().get_process_triple() if kernel == RUNNER else arch
+    name = store.name_for(store.toolchain("gpu", "triton/__init__.py"), machine, kernel.signature())
+    return store.fetch(name, f"{kernel.name} for {arch}", build)
 
 
 @functools.cache
 def binary(kernel: Kernel, arch: str) -> tuple[dict[str, Any], bytes]:
     """A kernel's launch facts and its cubin."""
-
-    def build() -> bytes:
-        from opsmith.backends.gpu import compiler
-
-        return compiler.build(kernel, arch, overlaps(arch))
-
-    name = store.name_for(toolchain(), arch, kernel.signature())
-    header, _, cubin = store.fetch(name, build).partition(b"\n")
+    header, _, cubin = (bundles.read(kernel, arch) or cached(kernel, arch)).partition(b"\n")
     return json.loads(header), cubin
 
 
@@ -110,24 +118,16 @@ def pack(launch: Launch, arch: str, device: int) -> list[int]:
 
 
 @functools.cache
-def runner_address() -> int:
-    symbol = "opsmith_launch"
-
-    def build() -> bytes:
-        from opsmith.backends.gpu import runner
-
-        return runner.build(symbol)
-
-    name = store.name_for(toolchain(), native.llvm().get_process_triple(), symbol)
-    return native.load(store.fetch(name, build), symbol)
+def runner_address(arch: str) -> int:
+    return native.load(bundles.read(RUNNER, arch) or cached(RUNNER, arch), RUNNER_SYMBOL)
 
 
-def joined(steps: Sequence[list[int]], device: int) -> Callable[..., int]:
+def joined(steps: Sequence[list[int]], arch: str, device: int) -> Callable[..., int]:
     """A function of the slots that launches `steps` and returns the driver's status."""
     calls = (driver.address("cuLaunchKernelEx"), driver.address("cuCtxSetCurrent"))
     starts = list(itertools.accumulate(map(len, steps), initial=layout.STEP_STARTS + len(steps)))
     header = [*calls, driver.context(device), len(steps), *starts[:-1]]
-    return native.builtin(runner_address(), [*header, *itertools.chain(*steps)])
+    return native.builtin(runner_address(arch), [*header, *itertools.chain(*steps)])
 
 
 @functools.cache
@@ -143,7 +143,7 @@ class Program:
         self.spelled = [with_reporting(launch, function) for launch in launches]
         usual = [launch for launch in self.spelled if not launch.only_checked]
         fetch_together(usual, arch)
-        self.run = joined([pack(launch, arch, device) for launch in usual], device)
+        self.run = joined([pack(launch, arch, device) for launch in usual], arch, device)
 
     @functools.cached_property
     def steps(self) -> list[list[int]]:
@@ -156,7 +156,7 @@ class Program:
             fault, record = fault_memory(self.device), ctypes.create_string_buffer(FAULT_BYTES)
             driver.call("cuMemsetD8Async", fault, 0, FAULT_BYTES, stream)
             for number, (launch, step) in enumerate(zip(self.launches, self.steps, strict=True)):
-                if failure := joined([step], self.device)(stream, fault, *addresses):
+                if failure := joined([step], self.arch, self.device)(stream, fault, *addresses):
                     return failure
                 if launch.guard:
                     driver.call("cuMemcpyDtoHAsync_v2", record, fault, FAULT_BYTES, stream)

@@ -8,7 +8,7 @@ from opsmith.core.spec import Shape
 from opsmith.core.view import View, merge_axes
 from opsmith.families.coordinates import Coordinates
 from opsmith.families.gather import cpu, gpu
-from opsmith.families.launch import Launches, Target
+from opsmith.families.launch import Launches, Target, general_variant
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Gather:
         source = x.restride(index.shape, x.splice(axis, axis + 1, [1]).strides)
         return Gather(out, source, Coordinates.along(index, x.shape[axis]), (x.strides[axis],))
 
+    @general_variant("maps.gather")
     def tile(self, target: Target) -> Launches:
         if not self.out.size:
             yield from self.at.check(target)

@@ -2,11 +2,12 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
+from typing import Any
 
 from opsmith.core.lang import Formula, identity
-from opsmith.core.spec import Shape
+from opsmith.core.spec import Shape, dense_strides
 from opsmith.core.view import Constant, View, merge_axes
-from opsmith.families.launch import Guard, Launch, Launches, Target
+from opsmith.families.launch import Guard, Launch, Launches, Target, general_variant
 from opsmith.families.map import cpu, gpu
 
 
@@ -24,6 +25,7 @@ class Check:
     is_bad: Formula
     constants: tuple[Constant, ...]
     guard: Guard
+    bound: int | None = None  # for a general GPU kernel to print
 
 
 @dataclass(frozen=True)
@@ -32,28 +34,38 @@ class Map:
     out: View
     operands: tuple[View | Constant | Position, ...]
     check: Check | None = None
+    widens: bool = False  # whether the first operand may be read as its `dtypes.widest`
 
+    @general_variant("maps.map_items")
     def tile(self, target: Target) -> Launches:
         if not self.out.size:
             return
+        shape, strides = self.merged()
+        if not target.is_gpu:
+            yield from cpu.tile(self.out, shape, strides, self.arguments(), target)
+        elif strides[0] == dense_strides(shape) or self.out.size == 1:
+            yield gpu.tile(self.out, shape, strides, self.arguments(), target)
+        else:
+            yield from self.tile(target.general())
+
+    def merged(self) -> tuple[Shape, list[Shape]]:
+        """The fewest axes, in the result's order, with its strides and then each operand's."""
         order = self.out.memory_order
         own = [self.strides_of(operand) for operand in (self.out, *self.operands)]
-        shape, strides = merge_axes(
+        return merge_axes(
             tuple(self.out.shape[axis] for axis in order),
             [tuple(steps[axis] for axis in order) for steps in own],
         )
+
+    def arguments(self) -> dict[str, Any]:
         check = self.check
-        shared = {
+        return {
             "operands": tuple(0 if isinstance(o, Position) else o for o in self.operands),
             "FORMULA": self.formula,
             "IS_BAD": check and check.is_bad,
             "limits": check and check.constants,
             "fault": check and check.guard,
         }
-        if target.is_gpu:
-            yield gpu.tile(self.out, shape, strides, shared, target)
-        else:
-            yield from cpu.tile(self.out, shape, strides, shared, target)
 
     def strides_of(self, operand: View | Constant | Position) -> Shape:
         if isinstance(operand, View):

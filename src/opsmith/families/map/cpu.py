@@ -10,7 +10,7 @@ import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from opsmith.core.lang import identity
+from opsmith.core.lang import COSTLY, identity
 from opsmith.core.spec import Shape
 from opsmith.core.view import View, merge_axes
 from opsmith.families.launch import Fixed, Launch, Launches, Table, Target, cdiv, launch
@@ -175,7 +175,8 @@ def walk(
     groups = groups or [(0,)] * len(strides)
     by_item = not all(isinstance(step, Fixed) for step in steps)
     # An item costs as much as moving this many bytes.
-    cost = 32 if "log" in shared["FORMULA"].__code__.co_names else max(2 * size, 16 * by_item)
+    is_costly = COSTLY.intersection(shared["FORMULA"].__code__.co_names)
+    cost = 32 if is_costly else max(2 * size, 16 * by_item)
     tasks, chunk = target.share(total, cost * len(groups[0]))
     is_plain = steps[0] == Fixed(1) and len(groups[0]) == 1
     is_large = out.buffer.nbytes > 2 * CACHED_BYTES

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from opsmith.core.view import Constant, View
-from opsmith.families.launch import Launches, Target
+from opsmith.families.launch import Launches, Target, general_variant
 from opsmith.families.map import copy, cpu, fill, gpu
 
 
@@ -24,6 +24,7 @@ class Spread:
     source: View  # with an axis for each of the output's
     picks: tuple[range, ...]
 
+    @general_variant("maps.spread")
     def tile(self, target: Target) -> Launches:
         if not self.source.size:
             yield from fill(self.out, Constant(0, self.out.dtype)).tile(target)

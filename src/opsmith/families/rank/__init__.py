@@ -1,5 +1,6 @@
 """The rank family: order along the middle axis of (outer, n, inner)."""
 
+from collections.abc import Generator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,7 +8,17 @@ from opsmith.core.dtypes import FLOATS, INT64, limits
 from opsmith.core.lang import identity
 from opsmith.core.view import Constant, View
 from opsmith.families.gather import Gather
-from opsmith.families.launch import Fixed, Launches, Target, launch, multiple, unit, vector_items
+from opsmith.families.launch import (
+    Fixed,
+    Launch,
+    Launches,
+    Target,
+    general_variant,
+    launch,
+    multiple,
+    unit,
+    vector_items,
+)
 from opsmith.families.map import Map, grouped
 from opsmith.families.rank import cpu, gpu
 from opsmith.families.rank.keys import as_signed, ascending, ordering
@@ -23,15 +34,18 @@ class TopK:
     largest: bool
     sorted: bool = True  # if not, the winners come in any order that keeps ties in theirs
 
+    @general_variant("ranks.top_k")
     def tile(self, target: Target) -> Launches:
-        if not self.values.size:
-            return
+        if self.values.size:
+            problem = yield from self.in_three_axes(target)
+            yield from (gpu if target.is_gpu else cpu).tile(problem, target)
+
+    def in_three_axes(self, target: Target) -> Generator[Launch, None, "TopK"]:
         cuts = (self.axis, self.axis + 1)
         values = yield from grouped(self.values, target, *cuts)
         indices = yield from grouped(self.indices, target, *cuts)
         x = yield from grouped(self.x, target, *cuts)
-        problem = replace(self, values=values, indices=indices, x=x, axis=1)
-        yield from (gpu if target.is_gpu else cpu).tile(problem, target)
+        return replace(self, values=values, indices=indices, x=x, axis=1)
 
     @property
     def k(self) -> int:
@@ -69,7 +83,7 @@ class TopK:
         yield from Gather.items(self.indices, candidates.indices, 1, positions).tile(target)
 
     def by_sorting(self, target: Target) -> Launches:
-        """The general variant: sort whole rows and take their heads."""
+        """Sort whole rows and take their heads."""
         outer, n, inner = self.x.shape
         rows = as_signed(self.x).permute((0, 2, 1))
         keys = View.new(rows.shape, rows.dtype)
@@ -90,10 +104,20 @@ class InTopK:
     targets: View
     k: int
 
+    @general_variant("ranks.in_top_k")
     def tile(self, target: Target) -> Launches:
+        if self.out.size and target.is_gpu:
+            yield from gpu.count_above(self, self.arguments(), target)
+        elif self.out.size:
+            yield self.on_cpu(target)
+
+    def on_cpu(self, target: Target) -> Launch:
         rows, n = self.scores.shape
-        if not rows:
-            return
+        tasks, chunk = target.share(rows, n * self.scores.dtype.itemsize + 64)
+        return launch("rank.count_above", tasks, chunk=chunk, **self.arguments())
+
+    def arguments(self) -> dict[str, Any]:
+        rows, n = self.scores.shape
         order = ordering(self.scores.dtype, largest=True)
         vector = vector_items(self.scores)
         key = order["key_constants"][0].dtype
@@ -101,7 +125,7 @@ class InTopK:
         if self.scores.dtype in FLOATS:
             largest = order["key_constants"][1].pattern - 1
             finite = (-largest, largest)
-        arguments = {
+        return {
             "out": self.out.bits(),
             "scores": (
                 as_signed(self.scores),
@@ -115,8 +139,3 @@ class InTopK:
             "k": self.k,
             **order,
         }
-        if target.is_gpu:
-            yield from gpu.count_above(self, arguments, target)
-        else:
-            tasks, chunk = target.share(rows, n * self.scores.dtype.itemsize + 64)
-            yield launch("rank.count_above", tasks, chunk=chunk, **arguments)

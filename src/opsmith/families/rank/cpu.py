@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from opsmith.core.dtypes import counter_for
+from opsmith.core.dtypes import DType, counter_for
 from opsmith.core.view import View
 from opsmith.families.launch import Launches, Target, cdiv, launch
 from opsmith.families.map.cpu import shuffled
@@ -71,7 +71,7 @@ def insert(problem: TopK, parts: int, target: Target) -> Launches:
     )
 
 
-def select(problem: TopK, parts: int, target: Target) -> Launches:
+def select(problem: TopK, parts: int, target: Target, counter: DType | None = None) -> Launches:
     """Find the best of each of `parts` stretches of every row, and put them side by side."""
     arguments = problem.arguments()
     k, longest = problem.k // parts, cdiv(problem.x.shape[1], parts) + parts
@@ -98,7 +98,7 @@ def select(problem: TopK, parts: int, target: Target) -> Launches:
         capacity=capacity,
         # After each task's candidates come its maxima, whose room then serves for sorting.
         keys=(View.new((tasks, room + max(room, maxima)), key), room + max(room, maxima)),
-        positions=(View.new((tasks, 2 * room), counter_for(longest)), 2 * room),
+        positions=(View.new((tasks, 2 * room), counter or counter_for(longest)), 2 * room),
         room=room,
         total=total,
         chunk=chunk,

@@ -1,12 +1,13 @@
 """The scan family: a running combination along the middle axis of (outer, n, inner)."""
 
+from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
 
 from opsmith.core.dtypes import FLOATS
 from opsmith.core.view import Constant, View
 from opsmith.families.combiners import PRODUCT, Combiner
-from opsmith.families.launch import Launches, Target
+from opsmith.families.launch import Launch, Launches, Target, general_variant
 from opsmith.families.map import grouped
 from opsmith.families.scan import cpu, gpu
 
@@ -20,16 +21,19 @@ class Scan:
     exclusive: bool = False
     reverse: bool = False
 
+    @general_variant("folds.scan")
     def tile(self, target: Target) -> Launches:
-        if not self.out.size:
-            return
+        if self.out.size:
+            out, x = yield from self.lines(target)
+            yield from (gpu if target.is_gpu else cpu).tile(self, out, x, target)
+
+    def lines(self, target: Target) -> Generator[Launch, None, tuple[View, View]]:
+        """The result and the items as (outer, n, inner), in the order that they are scanned in."""
         order = self.out.memory_order
         cuts = (order.index(self.axis), order.index(self.axis) + 1)
         out = yield from grouped(self.combiner.operand(self.out).permute(order), target, *cuts)
         x = yield from grouped(self.combiner.operand(self.x).permute(order), target, *cuts)
-        if self.reverse:
-            out, x = out.flip(1), x.flip(1)
-        yield from (gpu if target.is_gpu else cpu).tile(self, out, x, target)
+        return (out.flip(1), x.flip(1)) if self.reverse else (out, x)
 
     def arithmetic(self, target: Target) -> dict[str, Any]:
         """The arguments that say what a kernel computes."""

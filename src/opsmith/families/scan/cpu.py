@@ -49,12 +49,14 @@ def new_links(count: int, words: int, target: Target) -> Generator[Launch, None,
     return links
 
 
-def columns(scan: Scan, out: View, x: View, shared: dict[str, Any], target: Target) -> Launches:
+def columns(
+    scan: Scan, out: View, x: View, shared: dict[str, Any], target: Target, chains: bool = True
+) -> Launches:
     outer, n, inner = x.shape
     size, lanes = x.dtype.itemsize, min(16, power_of_two(inner))
     link, link_words, links = n, 8 + cdiv(inner, 16) * 16, None
     is_tall = outer < FEW_ROWS and inner * size <= NARROW_BYTES and n * inner >= 4 * LINK
-    if is_tall and not scan.multiplies_floats:
+    if chains and is_tall and not scan.multiplies_floats:
         link, width = LINK // inner, inner
         tasks = total = outer * cdiv(n, link)
         links, chunk = (yield from new_links(total, link_words, target)), 1
@@ -87,13 +89,19 @@ def columns(scan: Scan, out: View, x: View, shared: dict[str, Any], target: Targ
     )
 
 
-def rows(scan: Scan, out: View, x: View, shared: dict[str, Any], target: Target) -> Launches:
-    outer, n, _ = x.shape
-    size, step = x.dtype.itemsize, shuffled(x.strides[1])
-    lanes = min(max(16, 32 // size), power_of_two(n))
+def most_lanes(scan: Scan) -> int:
     if scan.multiplies_floats:
         # Eight float32 factors cannot overflow the float64 they are multiplied in.
-        lanes = 1 if x.dtype == FLOAT64 else min(lanes, 8)
+        return 1 if scan.x.dtype == FLOAT64 else 8
+    return max(16, 32 // scan.x.dtype.itemsize)
+
+
+def rows(
+    scan: Scan, out: View, x: View, shared: dict[str, Any], target: Target, chains: bool = True
+) -> Launches:
+    outer, n, _ = x.shape
+    size, step = x.dtype.itemsize, shuffled(x.strides[1])
+    lanes = min(most_lanes(scan), power_of_two(n))
     if n < (6 if abs(x.strides[1]) == 1 else 32):
         lanes = 1
     shared |= {
@@ -104,7 +112,7 @@ def rows(scan: Scan, out: View, x: View, shared: dict[str, Any], target: Target)
         "LANES": lanes,
         "STREAMS": fills_lines(out, n) and lanes * size >= 16,
     }
-    if outer < FEW_ROWS and n >= 4 * LINK and not scan.multiplies_floats:
+    if chains and outer < FEW_ROWS and n >= 4 * LINK and not scan.multiplies_floats:
         links = yield from new_links(outer * cdiv(n, LINK), 8, target)  # a cache line each
         yield launch(
             "scan.chained", links.shape[0], links=links, link=LINK, WIDE=2 * lanes, **shared

@@ -8,7 +8,7 @@ from opsmith.core.lang import Formula
 from opsmith.core.view import Constant, View, merge_axes
 from opsmith.families.combiners import Combiner
 from opsmith.families.coordinates import Coordinates
-from opsmith.families.launch import Launches, Target, stride, unit, vector_items
+from opsmith.families.launch import Launches, Target, general_variant, stride, unit, vector_items
 from opsmith.families.map import copy, fill
 from opsmith.families.scatter import cpu, gpu
 
@@ -32,6 +32,7 @@ class Scatter:
     def is_in_place(self) -> bool:
         return self.base == self.out
 
+    @general_variant("folds.scatter")
     def tile(self, target: Target) -> Launches:
         if not self.out.size or not self.at.count:
             yield from self.at.check(target)

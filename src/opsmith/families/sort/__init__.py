@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 
-from opsmith.core.dtypes import counter_for
+from opsmith.core.dtypes import DType, counter_for
 from opsmith.core.view import View
 from opsmith.families.combiners import SUM
 from opsmith.families.launch import Launch, Target, launch, multiple
@@ -10,7 +10,9 @@ from opsmith.families.scan import Scan
 from opsmith.families.sort import cpu, gpu
 
 
-def sort(keys: View, bits: int, target: Target) -> Generator[Launch, None, tuple[View, View]]:
+def sort(
+    keys: View, bits: int, target: Target, counter: DType | None = None
+) -> Generator[Launch, None, tuple[View, View]]:
     """Sort the rows of dense `keys` by their low `bits`, overwriting them.
 
     Gives the sorted keys, and for each the position in its row that it came from.
@@ -18,7 +20,7 @@ def sort(keys: View, bits: int, target: Target) -> Generator[Launch, None, tuple
     rows, n = keys.shape
     passes = (gpu if target.is_gpu else cpu).Passes(keys, bits, target)
     yield from passes.preparation
-    counter, bins = counter_for(n), 1 << passes.width
+    counter, bins = counter or counter_for(n), 1 << passes.width
     counts, totals = (View.new([rows, bins, passes.parts], counter) for _ in range(2))
     spare_keys = View.new(keys.shape, keys.dtype)
     positions, spare_positions = View.new(keys.shape, counter), View.new(keys.shape, counter)

@@ -1,0 +1,64 @@
+"""What the commands share."""
+
+import contextlib
+import difflib
+import importlib
+import json
+import runpy
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import typer
+
+import opsmith
+from opsmith.ops.declaration import Declaration
+from opsmith.toolchain.plans import declaration_of, declarations
+
+
+@contextlib.contextmanager
+def one_line_errors() -> Iterator[None]:
+    try:
+        yield
+    except (ImportError, IndexError, MemoryError, OSError, TypeError, ValueError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2) from None
+
+
+def built_in() -> dict[str, Declaration[Any]]:
+    known = declarations()
+    functions = {name: getattr(opsmith, name) for name in opsmith.__all__}
+    return {name: known[function] for name, function in functions.items() if function in known}
+
+
+def operator_named(name: str) -> Declaration[Any]:
+    """A built-in function, or a user's as MODULE:NAME or FILE.py:NAME."""
+    place, _, own = name.rpartition(":")
+    if place:
+        sys.path.insert(0, str(Path(place).parent) if place.endswith(".py") else "")
+        is_file = place.endswith(".py")
+        names = runpy.run_path(place) if is_file else vars(importlib.import_module(place))
+        if own not in names:
+            raise ValueError(f"{place} defines no {own!r}")
+        return declaration_of(names[own])
+    known = built_in()
+    for candidate, declaration in known.items():
+        # MaskedFill, masked-fill and opsmith.masked_fill are masked_fill.
+        spelling = name.removeprefix("opsmith.").lower().replace("-", "").replace("_", "")
+        if spelling == candidate.replace("_", ""):
+            return declaration
+    near = difflib.get_close_matches(name.lower(), known, 1)
+    hint = f"did you mean {near[0]}?" if near else "`opsmith ops` lists them"
+    raise ValueError(f"there is no function {name!r}; {hint}")
+
+
+def print_json(content: Any) -> None:
+    typer.echo(json.dumps(content, indent=2))
+
+
+def print_table(rows: Sequence[Sequence[Any]]) -> None:
+    """Whole cells at any width of terminal, so that the lines can be searched."""
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    for row in rows:
+        typer.echo("  ".join(map(str.ljust, map(str, row), widths)).rstrip())

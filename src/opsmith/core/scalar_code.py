@@ -1,0 +1,82 @@
+"""Lets a user's Python run on symbols, and points at the line that cannot."""
+
+import builtins
+import linecache
+import traceback
+from collections.abc import Callable
+from types import CellType, FunctionType, ModuleType
+from typing import Any
+
+from opsmith.core import symbols
+from opsmith.core.scalar_math import SUBSTITUTES
+
+# Frames of these packages are never the place to send a user to.
+LIBRARIES = ("opsmith.core", "opsmith.ops.formulas", "opsmith.runtime", "numpy", "torch")
+
+
+class FormulaError(TypeError):
+    """A formula that cannot be compiled."""
+
+
+class Module:
+    def __init__(self, module: ModuleType) -> None:
+        self.__module = module
+
+    def __getattr__(self, name: str) -> Any:
+        return symbolic(getattr(self.__module, name))
+
+
+class Scope(dict[str, Any]):
+    """Global names, each translated when it is read."""
+
+    def __init__(self, names: dict[str, Any]) -> None:
+        def imported(*arguments: Any) -> Any:
+            return Module(builtins.__import__(*arguments))
+
+        own = vars(builtins) | {"__import__": imported}
+        super().__init__(__builtins__=own, __name__=names.get("__name__"))
+        self.names = names
+
+    def __missing__(self, name: str) -> Any:
+        return symbolic(self.names[name] if name in self.names else vars(builtins)[name])
+
+
+def is_library(module: Any) -> bool:
+    return f"{module}.".startswith(tuple(f"{name}." for name in LIBRARIES))
+
+
+def symbolic(value: Any) -> Any:
+    """What a name's value means inside a formula."""
+    if id(value) in SUBSTITUTES:
+        return SUBSTITUTES[id(value)]
+    if isinstance(value, ModuleType):
+        return Module(value)
+    if not isinstance(value, FunctionType):
+        return value
+    if hasattr(value, "formula"):  # another user's operator
+        return symbolic(value.formula)
+    if is_library(value.__module__):
+        return value
+
+    def call(*values: Any, **named: Any) -> Any:
+        cells = tuple(CellType(symbolic(cell.cell_contents)) for cell in value.__closure__ or ())
+        defaults = tuple(map(symbolic, value.__defaults__ or ()))
+        twin = FunctionType(value.__code__, Scope(value.__globals__), None, defaults, cells)
+        twin.__kwdefaults__ = value.__kwdefaults__
+        # Branches are joined where each function returns, so that they do not multiply.
+        return symbols.every_way(lambda: twin(*values, **named))
+
+    return call
+
+
+def error_in(formula: Callable[..., Any], error: Exception) -> FormulaError:
+    places = [(formula.__code__.co_filename, formula.__code__.co_firstlineno)]
+    places += [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not is_library(frame.f_globals.get("__name__"))
+    ]
+    file, line = places[-1]
+    text = linecache.getline(file, line).strip()
+    shown = f"`{text}`" if text else "this line"
+    return FormulaError(f'File "{file}", line {line}: cannot compile {shown}: {error}')

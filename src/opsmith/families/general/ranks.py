@@ -1,0 +1,89 @@
+"""General top-k, in-top-k and sorting."""
+
+from collections.abc import Generator
+from dataclasses import replace
+
+from opsmith.core.dtypes import INT64
+from opsmith.core.view import View
+from opsmith.families.gather import Gather
+from opsmith.families.general.launches import BLOCK, loosened, portable
+from opsmith.families.general.maps import widened
+from opsmith.families.launch import Launch, Launches, Target
+from opsmith.families.map import Map, copy
+from opsmith.families.rank import InTopK, TopK, cpu
+from opsmith.families.rank.keys import as_signed, ordering
+
+
+def merge_sort(keys: View, k: int) -> Generator[Launch, None, tuple[View, View]]:
+    """The lowest `k` of each row of dense int64 `keys`, which are overwritten, and their positions.
+
+    Runs are merged in pairs, and cut to `k`. Equal keys keep their order.
+    """
+    rows, n = keys.shape
+    out_keys, positions, out_positions = (View.new(keys.shape, INT64) for _ in range(3))
+    run, is_first = 1, True
+    while is_first or run < n:
+        kept = min(2 * run, k)
+        pairs, rest = divmod(n, 2 * run)
+        out_n = pairs * kept + min(rest, kept)
+        yield portable(
+            "general.merge",
+            rows * n,
+            out_keys=out_keys,
+            out_positions=out_positions,
+            keys=keys,
+            positions=positions,
+            n=n,
+            out_n=out_n,
+            run=run,
+            run_bits=run.bit_length(),
+            kept=kept,
+            is_first=int(is_first),
+        )
+        keys, out_keys, positions, out_positions = out_keys, keys, out_positions, positions
+        n, run, is_first = out_n, kept, False
+    return keys.reshape((rows, k)), positions.reshape((rows, k))
+
+
+def top_k(problem: TopK, target: Target) -> Launches:
+    if not problem.values.size:
+        return
+    problem = yield from problem.in_three_axes(target)
+    if not target.is_gpu:
+        yield from map(loosened, cpu.select(problem, 1, target, INT64))
+        return
+    outer, n, inner = problem.x.shape
+    rows = as_signed(problem.x).permute((0, 2, 1))
+    keys, order = View.new(rows.shape, INT64), ordering(problem.x.dtype, not problem.largest)
+    yield from Map(order["KEY"], keys, (rows, *order["key_constants"])).tile(target)
+    _, positions = yield from merge_sort(keys.reshape((outer * inner, n)), problem.k)
+    best = positions.reshape((outer, inner, problem.k)).permute((0, 2, 1))
+    yield from copy(best, problem.indices).tile(target)
+    yield from Gather.items(problem.values, problem.x, 1, problem.indices).tile(target)
+
+
+def in_top_k(problem: InTopK, target: Target) -> Launches:
+    rows, n = problem.scores.shape
+    if not rows:
+        return
+    # An unsigned target that reads as negative is outside the row either way.
+    targets = (yield from widened(problem.targets, target)).reinterpret(INT64)
+    problem = replace(problem, targets=targets)
+    if not target.is_gpu:
+        yield loosened(problem.on_cpu(target))
+        return
+    arguments = problem.arguments()
+    yield portable(
+        "general.count_above",
+        rows * BLOCK,
+        out=problem.out.bits(),
+        scores=as_signed(problem.scores),
+        **dict(zip(("row_step", "step"), problem.scores.strides, strict=True)),
+        targets=targets,
+        target_step=targets.strides[0],
+        n=n,
+        k=problem.k,
+        **dict(zip(("low", "high"), arguments["finite"], strict=True)),
+        **dict(zip(("highest", "infinity", "flip"), arguments["key_constants"], strict=True)),
+        KEY=arguments["KEY"],
+    )

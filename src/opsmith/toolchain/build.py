@@ -1,0 +1,166 @@
+"""Compiles operators ahead of time, with no device, and writes the bundle."""
+
+import contextlib
+import importlib.metadata
+import json
+import multiprocessing
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from opsmith.backends import bundles
+from opsmith.backends.ascend.lowering import Lowering, Refusal
+from opsmith.backends.cpu import launcher as cpu
+from opsmith.backends.cpu import processor
+from opsmith.backends.gpu import launcher as gpu
+from opsmith.backends.kernel import Kernel
+from opsmith.ops import aclnn_only
+from opsmith.ops.declaration import Declaration
+from opsmith.toolchain import configs, contents
+from opsmith.toolchain.contents import Entry
+
+# They have no configs, and come with a bundle of all the operators.
+FOR_ACLNN = (aclnn_only.scatter_nd_update, aclnn_only.scan_as)
+
+waiting: list[Kernel] = []  # forked workers inherit them, as a user's formula cannot be pickled
+
+
+def compile_waiting(position: int, arch: str) -> bytes:
+    os.environ.pop("OPSMITH_NO_COMPILE", None)  # in this worker only
+    return cpu.cached(waiting[position]) if arch == "cpu" else gpu.cached(waiting[position], arch)
+
+
+def compiled(kernels: Sequence[Kernel], arch: str, jobs: int) -> Iterator[bytes]:
+    waiting[:] = kernels
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork")) as workers:
+        yield from workers.map(compile_waiting, range(len(kernels)), [arch] * len(kernels))
+
+
+def versions(*packages: str) -> dict[str, str]:
+    return {package: importlib.metadata.version(package) for package in packages}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one operator."""
+
+    function: str
+    signatures: int
+    built: int  # signatures that have all their binaries
+    general: int  # binaries, which other operators may share
+    tuned: int
+    refusals: dict[str, list[str]]  # by reason, the dtypes that did not lower
+    failed: bool  # for another reason than a known limit
+
+
+class Build:
+    """The bundle of some operators for one target."""
+
+    def __init__(
+        self, declarations: Sequence[Declaration[Any]], target: str, tuned: bool, for_aclnn: bool
+    ) -> None:
+        self.target, self.chip = contents.find_target(target)
+        self.arch = self.target.arch
+        self.entries = {
+            declaration: entries
+            for declaration in declarations
+            if (entries := list(contents.entries(declaration, self.target, self.chip, tuned)))
+        }
+        listed = [entry for entries in self.entries.values() for entry in entries]
+        for declaration in FOR_ACLNN if for_aclnn and not self.chip else ():
+            listed += contents.entries(declaration, self.target, None, tuned=False)
+        kernels = {kernel for entry in listed for kernel in entry.general | entry.tuned}
+        if not self.chip:
+            kernels.update(cpu.RUNNERS if self.arch == "cpu" else [gpu.RUNNER])
+        self.kernels = sorted(kernels, key=Kernel.signature)
+        self.binaries: dict[Kernel, bytes | Refusal] = {}
+        self.facts: dict[str, Any] = {}
+
+    def compile(self, jobs: int, advance: Callable[[], Any], ascend_python: Path | None) -> None:
+        results: Iterator[bytes | Refusal]
+        if self.chip:
+            lowering = Lowering(self.chip, ascend_python)
+            self.facts = {"toolchain": lowering.versions}
+            results = lowering.lower_all(self.kernels, jobs)
+        else:
+            compiler = "numba" if self.arch == "cpu" else "triton"
+            self.facts = {"toolchain": versions(compiler, "llvmlite")}
+            if self.arch == "cpu":
+                self.facts["cpu"] = dict(zip(("name", "features"), processor.host(), strict=True))
+            results = compiled(self.kernels, self.arch, jobs)
+        for kernel, result in zip(self.kernels, results, strict=True):
+            self.binaries[kernel] = result
+            advance()
+
+    def refusals(self, entry: Entry) -> set[Refusal]:
+        results = (self.binaries[kernel] for kernel in entry.general)
+        return {result for result in results if isinstance(result, Refusal)}
+
+    def outcomes(self) -> Iterator[Outcome]:
+        for declaration, entries in self.entries.items():
+            refused = [(e.sample.dtype.name, why) for e in entries for why in self.refusals(e)]
+            reasons: dict[str, list[str]] = {}
+            for dtype, reason in dict.fromkeys((dtype, why.reason) for dtype, why in refused):
+                reasons.setdefault(reason, []).append(dtype)
+            general = {kernel for entry in entries for kernel in entry.general}
+            tuned = {kernel for entry in entries for kernel in entry.tuned} - general
+            built = sum(not self.refusals(entry) for entry in entries)
+            failed = any(why.is_failure for _, why in refused)
+            yield Outcome(
+                declaration.name, len(entries), built, len(general), len(tuned), reasons, failed
+            )
+
+    def write(self, root: Path) -> Path:
+        """A bundle that is there already is added to if it still matches, and else replaced."""
+        folder = root / self.arch
+        before = self.earlier(folder)
+        (folder / bundles.BINARIES).mkdir(parents=True, exist_ok=True)
+        checksums, units = before.get("binaries", {}), before.get("operators", {})
+        for kernel, binary in self.binaries.items():
+            if isinstance(binary, bytes):
+                name = bundles.file_name(kernel, self.arch)
+                (folder / bundles.BINARIES / name).write_bytes(binary)
+                checksums[name] = bundles.checksum(binary)
+        for declaration, entries in self.entries.items():
+            listed = [configs.described(declaration, entry) for entry in entries]
+            for item, entry in zip(listed, entries, strict=True):
+                save(folder / bundles.BINARIES / f"{item['bin_filename']}.json", self.parts(entry))
+            config = {"op_type": configs.op_type(declaration), "op_list": listed}
+            save(folder / f"{declaration.name}_binary.json", config)
+            key = configs.simplified_key(declaration)
+            (folder / f"{declaration.name}_simplified_key.ini").write_text(key, "utf-8")
+            units[declaration.name] = configs.units(declaration, self.arch)
+        save(folder / configs.UNIT_LIST, list(units.values()))
+        manifest = {**bundles.needs(self.arch), **self.facts, "operators": units}
+        save(folder / bundles.MANIFEST, bundles.sealed(manifest | {"binaries": checksums}))
+        return folder
+
+    def parts(self, entry: Entry) -> dict[str, list[str]]:
+        """The files that make up an entry's binary. The tiling chooses among them."""
+
+        def names(kernels: frozenset[Kernel]) -> list[str]:
+            built = (kernel for kernel in kernels if isinstance(self.binaries[kernel], bytes))
+            return sorted(bundles.file_name(kernel, self.arch) for kernel in built)
+
+        missing = sorted(refusal.reason for refusal in self.refusals(entry))
+        return {"general": names(entry.general), "tuned": names(entry.tuned), "missing": missing}
+
+    def earlier(self, folder: Path) -> Mapping[str, Any]:
+        if not (folder / bundles.MANIFEST).exists():
+            return {}
+        with contextlib.suppress(ValueError):
+            manifest = bundles.read_manifest(folder, self.arch)
+            if all(manifest[name] == value for name, value in self.facts.items()):
+                return manifest
+        shutil.rmtree(folder / bundles.BINARIES, ignore_errors=True)
+        for config in (*folder.glob("*_binary.json"), *folder.glob("*_simplified_key.ini")):
+            config.unlink()
+        return {}
+
+
+def save(path: Path, content: Any) -> None:
+    path.write_text(json.dumps(content, indent=1) + "\n")

@@ -1,0 +1,153 @@
+"""Calls whose plans show which binaries an operator needs. They are planned, never run."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opsmith.core import dtypes
+from opsmith.core.dtypes import BOOL, INT64, DType
+from opsmith.core.spec import TensorSpec
+from opsmith.ops.declaration import Declaration, Role
+from opsmith.ops.formulas import Elementwise
+
+# For general variants: one short row, and many long ones.
+GENERAL_SHAPES = ((1, 3), (2048, 64))
+# For tuned ones: a small call, one that fits the caches, and one that does not.
+COMMON_SHAPES = ((32, 128), (1024, 1024), (8192, 4096))
+COMMON_DTYPES = (dtypes.FLOAT32, dtypes.FLOAT16, dtypes.BFLOAT16)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Tensors of one dtype signature, with about `rows` by `columns` items."""
+
+    dtype: DType
+    index: DType
+    rows: int = 1
+    columns: int = 3
+    fills: tuple[DType, ...] = ()  # of values that are converted
+
+    def data(self, *shape: int) -> TensorSpec:
+        return TensorSpec(shape or self.shape, self.dtype)
+
+    def ids(self, *shape: int) -> TensorSpec:
+        return TensorSpec(shape or self.shape, self.index)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, self.columns
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.columns
+
+    @property
+    def others(self) -> list[TensorSpec]:
+        return [TensorSpec((), dtype) for dtype in self.fills]
+
+    @property
+    def embeddings(self) -> tuple[int, int]:
+        """As many items, in the short rows that scatters and gathers mostly move."""
+        return self.size // min(self.columns, 64), min(self.columns, 64)
+
+
+Calls = list[tuple[Any, ...]]
+
+
+def segments(s: Sample) -> Calls:
+    count = s.embeddings[0]
+    rows = s.data(*s.embeddings), s.ids(count), count // 16 + 1
+    return [rows, (s.data(s.size), s.ids(s.size), 256)]
+
+
+def in_place(s: Sample) -> Calls:
+    places, width = s.embeddings
+    return [(s.data(places, width), s.ids(places // 4 + 1), s.data(places // 4 + 1, width))]
+
+
+def points(s: Sample) -> Calls:
+    return [(s.data(*s.embeddings), s.ids(s.embeddings[0], 1), s.data(*s.embeddings))]
+
+
+def scans(s: Sample) -> Calls:
+    return [(s.data(), 1), (s.data(), 0), (s.data(s.size), 0)]
+
+
+def slices(s: Sample) -> list[tuple[tuple[int, ...], ...]]:
+    return [((0, 0), (s.rows, (s.columns + 1) // 2), (1, 1)), ((0, 0), s.shape, (1, 2))]
+
+
+def ranges(s: Sample) -> Calls:
+    limit = min(s.size, 100) if s.dtype.itemsize < 8 else s.size
+    return [(0, limit, 1, s.dtype), (0.5, limit, limit / s.size, s.dtype)]
+
+
+def masked_fill(s: Sample) -> Calls:
+    calls = [(s.data(), s.ids(), value) for value in (0, *s.others)]
+    return [*calls, (s.data(4, *s.shape), s.ids(), 0), (s.data(), s.ids(s.columns), 0)]
+
+
+# The arguments of each call, in the order of the signature.
+PROBES: dict[str, Callable[[Sample], Calls]] = {
+    "masked_fill": masked_fill,
+    "select": lambda s: [(s.ids(), s.data(), other) for other in (s.data(), 0)],
+    "one_hot": lambda s: [
+        (s.ids(s.rows), s.columns, value, value, -1, s.dtype) for value in (1, *s.others)
+    ],
+    "range": ranges,
+    "tile": lambda s: [(s.data(), (2, 2))],
+    "reverse": lambda s: [(s.data(), 0), (s.data(), 1)],
+    "slice": lambda s: [(s.data(), begin, end) for begin, end, _ in slices(s)],
+    "strided_slice": lambda s: [(s.data(), *bounds) for bounds in slices(s)],
+    "strided_slice_v2": lambda s: [(s.data(), a, b, None, steps) for a, b, steps in slices(s)],
+    "strided_slice_grad": lambda s: [
+        (s.data(s.rows, (s.columns + 1) // 2), s.shape, *bounds) for bounds in slices(s)
+    ],
+    "gather": lambda s: [(s.data(), s.ids(s.rows), 0), (s.data(), s.ids(s.columns), 1)],
+    "gather_nd": lambda s: [(s.data(), s.ids(s.rows, count)) for count in (1, 2)],
+    "gather_d": lambda s: [
+        (s.data(), 1, s.ids()),
+        (s.data(), 0, TensorSpec(s.shape, s.index, strides=(1, 0))),
+    ],
+    "scatter_nd": lambda s: [(at, rows, x.shape) for x, at, rows in points(s)],
+    "scatter_nd_add": points,
+    "scatter_nd_update": points,
+    **dict.fromkeys(("inplace_add", "inplace_sub", "inplace_update"), in_place),
+    **{f"unsorted_segment_{name}": segments for name in ("sum", "prod", "max", "min")},
+    "cumsum": scans,
+    "cumprod": scans,
+    "scan_as": lambda s: [
+        (TensorSpec(s.shape, dtype), axis, s.dtype, multiplies)
+        for dtype, axis, multiplies in itertools.product(s.fills, (0, 1), (False, True))
+        if s.dtype != BOOL
+    ],
+    "top_k": lambda s: [(s.data(), min(s.columns, 8)), (s.data(min(s.rows, 64), 1 << 17), 50)],
+    "in_top_k": lambda s: [(s.data(), s.ids(s.rows), 5)],
+}
+
+
+def calls(declaration: Declaration[Any], sample: Sample) -> Iterator[dict[str, Any]]:
+    parameters = declaration.signature.parameters
+    defaults = {name: parameter.default for name, parameter in parameters.items()}
+    if not isinstance(declaration, Elementwise):
+        for arguments in PROBES[declaration.name](sample):
+            yield defaults | dict(zip(parameters, arguments, strict=False))
+        return
+    # Only whether an attribute is None can change the formula.
+    choices: list[Sequence[Any]] = [
+        [sample.data()] if name in declaration.operands else [1, None] if default is None else [1]
+        for name, default in defaults.items()
+    ]
+    for arguments in itertools.product(*choices):
+        yield dict(zip(parameters, arguments, strict=True))
+
+
+def data_dtypes(declaration: Declaration[Any]) -> tuple[DType, ...]:
+    return declaration.operands[next(iter(declaration.data or declaration.operands))].dtypes
+
+
+def index_dtypes(declaration: Declaration[Any]) -> tuple[DType, ...]:
+    """Those of the indices or the mask, the usual one first."""
+    indices = [declaration.operands[name].dtypes for name in declaration.having(Role.INDEX)]
+    return tuple(sorted(indices[0], key=lambda dtype: dtype != INT64)) if indices else (INT64,)
