@@ -106,9 +106,11 @@ class Coordinates:
         )
 
     def check(self, target: Target) -> Launches:
-        """Check the points of a problem that has no items to move."""
+        """Only check the points."""
         if self.view.buffer.nbytes:
             axes = zip(self.shape, self.view.strides, strict=False)
             distinct = [size if stride else 1 for size, stride in axes]
             view = self.view.restride((*distinct, len(self.bounds)), self.view.strides)
-            yield from replace(self, view=view).locate(target)
+            compact = replace(self, view=view)
+            points = yield from compact.listed(target)
+            yield compact.locating(target, keys=None, **points)

@@ -22,11 +22,13 @@ LONGEST_WHOLE_ROW = 1 << 14
 def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) -> Launch:
     size = problem.out.dtype.itemsize
     out, source, index = strides
-    row_bytes = size
-    if index[-1] == 0 and source[-1] == 1 and shape[-1] * size <= LONGEST_WHOLE_ROW:
+    row_bytes, item_step = size, None
+    is_whole = shape[-1] * size <= LONGEST_WHOLE_ROW if source[-1] == 1 else shape[-1] <= 12
+    if index[-1] == 0 and is_whole:
+        item_step = None if source[-1] == 1 else source[-1]
         row_bytes *= shape[-1]
         shape, (out, source, index) = merge_axes(shape[:-1], [s[:-1] for s in strides])
-    elif index[-1] == 0 and shape[-1] >= 4:
+    elif index[-1] == 0:
         tasks, chunk = target.share(problem.out.size, 2 * size)
         return launch(
             "gather.runs",
@@ -49,7 +51,7 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
 
     total = math.prod(shape)
     tasks, chunk = target.share(total, 2 * row_bytes + 16)
-    piece = min(LINE_BYTES, 1 << row_bytes.bit_length() - 1)
+    piece = min(LINE_BYTES, 1 << row_bytes.bit_length() - 1) if item_step is None else size
     reaches = [
         s * (n - 1) for s, n in zip(in_bytes(problem.strides), problem.at.bounds, strict=True)
     ]
@@ -71,6 +73,7 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
         source=as_bytes(problem.source),
         index_step=shuffled(index[-1]),
         row_bytes=row_bytes,
+        item_step=item_step,
         walk_axes=walk_table(shape, [in_bytes(out), in_bytes(source), index]),
         total=total,
         chunk=chunk,
@@ -79,7 +82,7 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
         PIECE=piece,
         WHOLE=piece == row_bytes,
         PREFETCH=span > CACHED_BYTES and lanes > 1,
-        STREAMS=streams(problem.out) and row_bytes % LINE_BYTES == 0,
+        STREAMS=streams(problem.out) and piece == LINE_BYTES and row_bytes % LINE_BYTES == 0,
         LANES=lanes,
         **problem.at.arguments(in_bytes(problem.strides)),
     )

@@ -6,11 +6,20 @@ import math
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from opsmith.core.dtypes import FLOATS, INT64, UINT8
-from opsmith.core.lang import Block, identity
-from opsmith.core.view import View
-from opsmith.families.launch import Fixed, Launch, Launches, Target, cdiv, launch, power_of_two
-from opsmith.families.map import Map, fill
+from opsmith.core.dtypes import FLOATS, INT64, UINT8, computed_in, counter_for
+from opsmith.core.lang import Block
+from opsmith.core.view import Constant, View
+from opsmith.families.launch import (
+    Fixed,
+    Launch,
+    Launches,
+    Target,
+    cdiv,
+    launch,
+    power_of_two,
+    unit,
+)
+from opsmith.families.map import fill, grouped
 from opsmith.families.map.cpu import CACHED_BYTES, LINE_BYTES, number_offsets
 from opsmith.families.sort import sort
 
@@ -20,6 +29,7 @@ if TYPE_CHECKING:
 Rows: TypeAlias = tuple[Any, Any, Any]
 
 MOST_TABLES = 16
+BLOCK = 16  # places that are widened together
 # Tasks share a row if each gets this much of it.
 STRIP_BYTES = 1 << 12
 # Rows are asked for up to this many ahead, but no further than these bytes.
@@ -43,7 +53,7 @@ def tile(scatter: Scatter, target: Target) -> Launches:
     if count >= 4 * places and (is_cached or (is_narrow and count >= 16 * places)):
         yield from through_tables(scatter, target)
     elif is_direct:
-        yield from directly(scatter, target)
+        yield from (by_widening if needs_wider(scatter, target) else directly)(scatter, target)
     else:
         yield from by_sorting(scatter, target)
 
@@ -118,9 +128,9 @@ def through_tables(scatter: Scatter, target: Target) -> Launches:
         "marks_stride": marks_stride,
         "stride": stride,
     }
-    points = yield from scatter.at.listed(target)
+    points = yield from listing(scatter, target)
     out, updates = yield from both_rows(scatter, target)
-    reading = {"updates": updates, "count": count, **points}
+    reading = {"updates": updates, **points}
     is_settled = not scatter.combiner.rounds and inner == 1 and count >= 32 * places * tables
     keeps = (at_least if scatter.combiner.neutral < 0 else at_most) if is_settled else None
     chunk = cdiv(count, tables)
@@ -132,54 +142,89 @@ def through_tables(scatter: Scatter, target: Target) -> Launches:
     yield launch("scatter.finish", tasks, tables=tables, chunk=chunk, **shared, **writing)
 
 
-def directly(scatter: Scatter, target: Target) -> Launches:
-    """Each task reads all the keys, and applies in order the updates of the places it owns."""
-    count, combiner = scatter.at.count, scatter.combiner
-    keys = yield from scatter.at.locate(target)
+def listing(
+    scatter: Scatter, target: Target, owners: int = 1, shift: int = 0
+) -> Generator[Launch, None, dict[str, Any]]:
+    """The arguments of a kernel that goes through the points in batches."""
+    points = yield from scatter.at.listed(target)
+    return points | {
+        "count": scatter.at.count,
+        "key": Constant(0, counter_for(scatter.at.places)),
+        "owners": (owners, shift) if owners > 1 else None,
+        "FILTERS": owners > 1 or not scatter.at.wrap,
+    }
+
+
+def owners_of(scatter: Scatter, target: Target) -> int:
+    """How many tasks share out the places. Each reads all points, so narrow rows seldom gain."""
     row_bytes = scatter.inner * scatter.out.dtype.itemsize
+    if row_bytes <= 16 and scatter.out.buffer.span <= 2 * CACHED_BYTES:
+        return 1
+    return min(target.share(scatter.at.count, 2 * row_bytes + 16)[0], target.cores)
+
+
+def prepared(scatter: Scatter, target: Target) -> Launches:
+    """What must come before a kernel that checks points as it writes."""
+    yield from scatter.at.check(target) if scatter.is_in_place else scatter.prefill(target)
+
+
+def directly(scatter: Scatter, target: Target) -> Launches:
+    """Each task reads all the points, and applies in order the updates of the places it owns."""
+    combiner, dtype = scatter.combiner, scatter.out.dtype
     strips = in_strips(scatter, target)
-    wanted = min(target.share(count, 2 * row_bytes + 32)[0], target.cores)
-    owners = max(1, wanted // strips["strips"])
-
-    def step(out: Any, source: Any, merge: Any = None, by_place: bool = False) -> Launch:
-        return launch(
-            "scatter.direct",
-            owners * strips["strips"],
-            out=out,
-            source=source,
-            keys=keys,
-            count=count,
-            owners=owners,
-            # Tasks that wrote neighbouring cache lines would keep taking them from each other.
-            shift=(16 * LINE_BYTES // row_bytes).bit_length(),
-            BY_PLACE=by_place,
-            MERGE=merge,
-            **strips,
-            **sizes(scatter),
-        )
-
+    owners = max(1, owners_of(scatter, target) // strips["strips"])
+    # Tasks that wrote neighbouring cache lines would keep taking them from each other.
+    shift = (16 * LINE_BYTES // (scatter.inner * dtype.itemsize)).bit_length()
+    yield from prepared(scatter, target)
+    points = yield from listing(scatter, target, owners, shift)
     out, updates = yield from both_rows(scatter, target)
-    merge = scatter.merge or (combiner and combiner.formula)
-    if not needs_wider(scatter, target):
-        yield from scatter.prefill(target)
-        if combiner and not combiner.rounds and not scatter.base and scatter.out.dtype in FLOATS:
-            yield step(out, updates)  # an empty place's finite value must not beat an infinity
-        yield step(out, updates, merge)
-        return
-    neutral = scatter.neutral(target)
-    wide = View.new(scatter.out.shape, neutral.dtype)
-    totals = yield from rows(scatter, wide, target)
-    if scatter.at.places <= 8 * count:
-        start = Map(identity, wide, (scatter.base,)) if scatter.base else fill(wide, neutral)
-        yield from start.tile(target)
-        yield step(totals, updates, merge)
-        yield from Map(identity, scatter.out, (wide,)).tile(target)
-    else:
-        # Only the places that are hit are ever touched.
-        yield from scatter.prefill(target)
-        yield step(totals, out, by_place=True)
-        yield step(totals, updates, merge)
-        yield step(out, totals, by_place=True)
+    is_extreme = combiner and not combiner.rounds and not scatter.base and dtype in FLOATS
+    yield launch(
+        "scatter.direct",
+        owners * strips["strips"],
+        out=out,
+        updates=updates,
+        inner=scatter.inner,
+        infinity=combiner.identity(computed_in(dtype)) if combiner and is_extreme else None,
+        MERGE=scatter.merge or (combiner and combiner.formula),
+        LANES=sizes(scatter)["LANES"],
+        **strips,
+        **points,
+    )
+
+
+def by_widening(scatter: Scatter, target: Target) -> Launches:
+    """The same with wider totals, a column at a time."""
+    assert scatter.combiner is not None
+    places, owners = scatter.at.places, owners_of(scatter, target)
+    blocks = cdiv(places, BLOCK)
+    room = min(blocks, scatter.at.count) + 1
+    yield from prepared(scatter, target)
+    # An owner has whole cache lines of marks.
+    points = yield from listing(scatter, target, owners, (BLOCK * LINE_BYTES - 1).bit_length())
+    marks = View.new([blocks], UINT8)
+    shared = {
+        "places": places,
+        "ahead": in_strips(scatter, target)["ahead"],
+        "totals": View.new([blocks, BLOCK], scatter.neutral(target).dtype),
+        "marks": marks,
+        "blocks": View.new([owners, room], counter_for(blocks)),
+        "room": room,
+        "MERGE": scatter.merge or scatter.combiner.formula,
+        "BLOCK": BLOCK,
+    }
+    out = yield from grouped(scatter.out, target, len(scatter.at.bounds))
+    updates = yield from grouped(scatter.updates, target, len(scatter.at.shape))
+    for column in range(scatter.inner):
+        yield from fill(marks, Constant(0, UINT8)).tile(target)
+        yield launch(
+            "scatter.widened",
+            owners,
+            out=(out.narrow(1, column, 1), unit(out.strides[0])),
+            updates=(updates.narrow(1, column, 1), updates.strides[0], Fixed(1)),
+            **shared,
+            **points,
+        )
 
 
 def by_sorting(scatter: Scatter, target: Target) -> Launches:

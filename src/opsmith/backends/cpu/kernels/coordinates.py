@@ -4,7 +4,8 @@ from typing import Any
 
 from opsmith.backends.cpu.blocks import constant, traced
 from opsmith.backends.cpu.memory import first, get_item, load, read_ahead, set_item, store
-from opsmith.backends.cpu.vectors import count_true, first_true, where
+from opsmith.backends.cpu.tracing import helper
+from opsmith.backends.cpu.vectors import cast, count_true, first_true, iota, store_marked, where
 from opsmith.core.dtypes import INT64, unsigned
 
 UINT64 = unsigned(8)
@@ -50,18 +51,47 @@ def resolve_block(index: Any, axes: Any, wrap: bool, lanes: int, count: Any, ste
 
 
 @traced
-def is_dropped(index: Any, wrap: bool) -> Any:
-    given = get_item(index, 0)
-    return given != given if wrap else given < 0
-
-
-@traced
 def report_point(fault: Any, index: Any, axes: Any) -> None:
     """Report the first bad coordinate of the point at `index`."""
     item = limit = constant(0, INT64)
     for given, _, bad, bound, _ in reversed(list(coordinates(index, axes))):
         item, limit = where(bad, given, item), where(bad, bound, limit)
     report(fault, item, limit)
+
+
+BATCH = 1024
+BATCH_ROOM = BATCH + 64  # for a last whole vector, and for looking ahead
+
+
+@helper
+def list_points(
+    places: Any, rows: Any, index: Any, index_step: int, axes: Any, fault: Any, count: int,
+    owner: int, owners: Any, wrap: bool,
+) -> int:  # fmt: skip
+    """List the places and the numbers of up to a batch of points, and count them: -1 if one is bad.
+
+    Dropped points are left out. So are those of other owners, if `owners` has how many there are
+    and the bits of a place that they ignore. Without `rows`, all are listed.
+    """
+    listed = 0
+    for j in range(0, count, LANES):
+        found, bad = resolve_block(index + j * index_step, axes, wrap, LANES, count - j, index_step)
+        if count_true(bad):
+            report_point(fault, index + (j + first_true(bad)) * index_step, axes)
+            return -1
+        if rows is None:
+            store(places + j, found)
+            listed = count
+        else:
+            wanted = (found >= 0) & first(count - j, LANES)
+            if owners is not None:
+                # Hashing deals out neighbouring places, which are often all the busy ones.
+                mixed = cast(found >> owners[1], iota(1)) * 40503 & 0xFFFF
+                wanted = wanted & (mixed * owners[0] >> 16 == owner)
+            store_marked(places + listed, cast(found, places), wanted)
+            store_marked(rows + listed, iota(LANES) + j, wanted)
+            listed += count_true(wanted)
+    return listed
 
 
 def locate(
@@ -74,4 +104,5 @@ def locate(
         if count_true(bad):
             report_point(fault, index + (j + first_true(bad)) * index_step, axes)
             return
-        store(keys + j, found if WRAP else where(found < 0, places, found), stop - j)
+        if keys is not None:
+            store(keys + j, found if WRAP else where(found < 0, places, found), stop - j)

@@ -15,11 +15,12 @@ BATCH_ROOM = BATCH + 2 * AHEAD
 
 def rows(
     task: int, out: Any, source: Any, index: Any, index_step: int, axes: Any, fault: Any,
-    row_bytes: int, walk_axes: Any, total: int, chunk: int, next_table: int, next_bytes: int,
+    row_bytes: int, item_step: Any, walk_axes: Any, total: int, chunk: int, next_table: int, next_bytes: int,
     PIECE: int, WHOLE: bool, PREFETCH: bool, STREAMS: bool, LANES: int,
 ) -> None:  # fmt: skip
     """Copy `row_bytes` for each point, in pieces of which the last may overlap the one before.
 
+    With an `item_step`, the pieces are items that lie so far apart.
     For each vector of points, `next_bytes` more of the table at `next_table` are asked for.
     """
     flat, stop = task * chunk, min(total, (task + 1) * chunk)
@@ -56,6 +57,13 @@ def rows(
                             report_point(fault, point, axes)
                             return
                         row = later = table + (offset + (low + j) * source_step)
+                    if item_step is not None:
+                        if PREFETCH:
+                            prefetch(later)
+                        for done in range(0, size, PIECE):
+                            store(target + done, load(row + done * item_step, PIECE))
+                        target += size
+                        continue
                     if PIECE == LINE:
                         for done in range(0, size - PIECE, PIECE):
                             if PREFETCH:

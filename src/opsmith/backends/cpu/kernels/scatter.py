@@ -3,9 +3,10 @@
 from typing import Any
 
 from opsmith.backends.cpu.blocks import Pointer, traced
-from opsmith.backends.cpu.kernels.coordinates import is_dropped, report_point, resolve
-from opsmith.backends.cpu.memory import first, load, prefetch, read_ahead, stack, store
-from opsmith.backends.cpu.vectors import apply, cast, count_true, iota, spread, store_marked
+from opsmith.backends.cpu.kernels.coordinates import BATCH, BATCH_ROOM, list_points
+from opsmith.backends.cpu.kernels.walk import split
+from opsmith.backends.cpu.memory import get_item, load, prefetch, stack, store
+from opsmith.backends.cpu.vectors import apply, cast, count_true, iota, spread
 
 
 def columns(rows: Any, row: Any, column: Any) -> tuple[Any, Any]:
@@ -35,10 +36,23 @@ def ask_for(rows: Any, row: Any, column: Any, lanes: int) -> None:
     prefetch(columns(rows, row, column)[0], lanes + 1)
 
 
+@traced
+def row_list(filters: bool) -> Any:
+    return stack(iota(1), BATCH_ROOM) if filters else None
+
+
+@traced
+def row_at(rows: Any, i: Any) -> Any:
+    return i if rows is None else get_item(rows, i)
+
+
+SHORT_BATCH = 256
+
+
 def accumulate(
     task: int, totals: Any, marks: Any, marks_stride: int, stride: int, updates: Any, index: Any,
     index_step: int, axes: Any, fault: Any, count: int, places: int, inner: int, neutral: Any,
-    chunk: int, COMBINE: Any, KEEPS: Any, WRAP: bool, LANES: int,
+    key: Any, owners: Any, chunk: int, COMBINE: Any, KEEPS: Any, WRAP: bool, FILTERS: bool, LANES: int,
 ) -> None:  # fmt: skip
     """Combine one stretch of the updates, in order, into a table of its own."""
     totals += task * stride
@@ -48,25 +62,25 @@ def accumulate(
     if marks is not None:
         for place in range(places):
             marks[task * marks_stride + place] = 0
-    for j in range(task * chunk, min(count, (task + 1) * chunk)):
-        point = index + j * index_step
-        read_ahead(point, 1, index_step)
-        place, is_bad = resolve(point, axes, WRAP)
-        if is_bad:
-            if is_dropped(point, WRAP):
-                continue
-            report_point(fault, point, axes)
+    own, rows = stack(key, BATCH_ROOM), row_list(FILTERS)
+    stop = min(count, (task + 1) * chunk)
+    for start in range(task * chunk, stop, SHORT_BATCH):
+        points, length = index + start * index_step, min(SHORT_BATCH, stop - start)
+        found = list_points(own, rows, points, index_step, axes, fault, length, 0, owners, WRAP)
+        if found < 0:
             return
-        if marks is not None:
-            marks[task * marks_stride + place] = 1
-        for column in range(0, width, LANES):
-            total = totals + (place * width + column)
-            items = cast(read(updates, j, column, width, LANES), neutral)
-            before = load(total, LANES, width - column)
-            # An extreme seldom changes, and the next update of its place would wait for the store.
-            if KEEPS is not None and count_true(apply(KEEPS, before, items)):
-                continue
-            store(total, apply(COMBINE, before, items), width - column)
+        for i in range(found):
+            place, j = own[i], start + row_at(rows, i)
+            if marks is not None:
+                marks[task * marks_stride + place] = 1
+            for column in range(0, width, LANES):
+                total = totals + (place * width + column)
+                items = cast(read(updates, j, column, width, LANES), neutral)
+                before = load(total, LANES, width - column)
+                # An extreme seldom changes, and its place's next update would wait for the store.
+                if KEEPS is not None and count_true(apply(KEEPS, before, items)):
+                    continue
+                store(total, apply(COMBINE, before, items), width - column)
 
 
 def finish(
@@ -124,36 +138,73 @@ def reduce(
         start = end
 
 
-BATCH = 1024
-BATCH_ROOM = BATCH + 32  # for a last whole vector, and for looking ahead
-
-
 def direct(
-    task: int, out: Any, source: Any, keys: Any, count: int, places: int, inner: int, owners: int,
-    shift: int, strips: int, width: int, ahead: Any, BY_PLACE: bool, MERGE: Any, LANES: int,
+    task: int, out: Any, updates: Any, index: Any, index_step: int, axes: Any, fault: Any,
+    count: int, key: Any, inner: int, owners: Any, strips: int, width: int, ahead: Any,
+    infinity: Any, MERGE: Any, WRAP: bool, FILTERS: bool, LANES: int,
 ) -> None:  # fmt: skip
-    """Merge rows into the places that this task owns, in order. They are the updates, or else
-    the source's rows at the same places."""
+    """Merge the updates into the places that this task owns, in order.
+
+    An empty place of an extreme is finite, which must not beat the `infinity` of a place that has
+    nothing else. So if one turns up, the task overwrites its places and merges again.
+    """
     owner, strip = divmod(task, strips)
     low, high = (0, 1) if LANES == 1 else (strip * width, min(inner, (strip + 1) * width))
-    own, rows = stack(keys, BATCH_ROOM), stack(keys, BATCH_ROOM)
+    own, rows = stack(key, BATCH_ROOM), row_list(FILTERS)
+    infinities = 0
+    for turn in range(1 if infinity is None else 3):
+        for start in range(0, count, BATCH):
+            points, length = index + start * index_step, min(BATCH, count - start)
+            found = list_points(
+                own, rows, points, index_step, axes, fault, length, owner, owners, WRAP
+            )
+            if found < 0:
+                return
+            for i in range(found):
+                for column in range(low, high, LANES):
+                    if ahead is not None:
+                        ask_for(out, own[i + ahead], column, LANES)
+                        if LANES > 1:
+                            ask_for(updates, start + row_at(rows, i + ahead), column, LANES)
+                    items = read(updates, start + row_at(rows, i), column, high, LANES)
+                    if infinity is not None:
+                        infinities += count_true(items == infinity)
+                        if turn == 1:
+                            write(out, own[i], column, high, items, None)
+                    write(out, own[i], column, high, items, MERGE)
+        if not infinities:
+            return
+
+
+def widened(
+    task: int, out: Any, updates: Any, index: Any, index_step: int, axes: Any, fault: Any,
+    count: int, places: int, key: Any, owners: Any, ahead: Any, totals: Any, marks: Any,
+    blocks: Any, room: int, MERGE: Any, WRAP: bool, FILTERS: bool, BLOCK: int,
+) -> None:  # fmt: skip
+    """The same for single items that need wider totals. A block is widened when it is first hit."""
+    own, rows = stack(key, BATCH_ROOM), row_list(FILTERS)
+    blocks += task * room
+    hit = 0
     for start in range(0, count, BATCH):
-        found = 0
-        for j in range(0, min(BATCH, count - start), 16):
-            block = load(keys + (start + j), 16, count - start - j)
-            # Hashing deals out neighbouring places, which are often all the busy ones.
-            is_mine = ((cast(block >> shift, iota(1)) * 40503 & 0xFFFF) * owners >> 16) == owner
-            is_mine = is_mine & (block < places) & first(count - start - j, 16)
-            store_marked(own + found, block, is_mine)
-            store_marked(rows + found, cast(iota(16), keys) + j, is_mine)
-            found += count_true(is_mine)
+        points, length = index + start * index_step, min(BATCH, count - start)
+        found = list_points(own, rows, points, index_step, axes, fault, length, task, owners, WRAP)
+        if found < 0:
+            return
+        # Listed without a branch, which would be mispredicted.
+        known = hit
         for i in range(found):
-            place, row = own[i], own[i] if BY_PLACE else start + rows[i]
-            for column in range(low, high, LANES):
-                if ahead is not None:
-                    ask_for(out, own[i + ahead], column, LANES)
-                    if BY_PLACE:
-                        ask_for(source, own[i + ahead], column, LANES)
-                    elif LANES > 1:
-                        ask_for(source, start + rows[i + ahead], column, LANES)
-                write(out, place, column, high, read(source, row, column, high, LANES), MERGE)
+            block = split(own[i], BLOCK)[0]
+            blocks[hit] = block
+            hit += 1 - marks[block]
+            marks[block] = 1
+        for i in range(known, hit):
+            low = blocks[i] * BLOCK
+            store(totals + low, load(out[0] + low * out[1], BLOCK, places - low, out[1]))
+        for i in range(found):
+            if ahead is not None:
+                prefetch(totals + own[i + ahead])
+            total, item = totals + own[i], read(updates, start + row_at(rows, i), 0, 1, 1)
+            store(total, apply(MERGE, load(total, 1), cast(item, totals)))
+    for i in range(hit):
+        low = blocks[i] * BLOCK
+        store(out[0] + low * out[1], load(totals + low, BLOCK), places - low, out[1])
