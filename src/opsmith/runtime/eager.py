@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import itertools
+import marshal
 import os
 import threading
 from collections.abc import Callable, Hashable
@@ -15,7 +16,7 @@ from opsmith.ops.declaration import Declaration
 from opsmith.runtime import devices
 from opsmith.runtime.arguments import Call, adopt
 from opsmith.runtime.arrays import dlpack, kind_of
-from opsmith.runtime.arrays.kind import FINGERPRINTS
+from opsmith.runtime.arrays.kind import FINGERPRINTS, TENSOR_TYPES
 from opsmith.runtime.binding import Run, bind, define
 from opsmith.runtime.bridge import bridge, compiled_call, is_compiling, needs_pytorch
 from opsmith.runtime.plan import make_plan
@@ -23,6 +24,7 @@ from opsmith.runtime.plan import make_plan
 P = ParamSpec("P")
 
 PLANS_PER_FUNCTION = 512
+SHORTCUTS_PER_HINT = 4
 
 # The compilers are not thread-safe, and a child forked in mid-compile would inherit their locks.
 planning = threading.RLock()
@@ -35,7 +37,10 @@ def attribute_key(value: Any) -> Any:
     """Tells apart the values that Python calls equal, such as 1, 1.0 and True."""
     kind = type(value)
     if kind is list or kind is tuple:
-        return (tuple, *value, *map(type, value))
+        try:
+            return marshal.dumps(tuple(value), 2)  # later versions depend on reference counts
+        except ValueError:
+            return None  # it holds more than numbers, so no plan will be made for it
     return FINGERPRINTS[float](value) if kind is float else (value, kind)
 
 
@@ -45,47 +50,81 @@ class Function:
     def __init__(self, declaration: Declaration[Any]) -> None:
         self.declaration = declaration
         self.plans: dict[Hashable, Run] = {}
+        # By attributes and sizes of tensors: tests that recognise earlier calls, with their plans.
+        self.shortcuts: dict[Hashable, tuple[tuple[Run, Run], ...]] = {}
         # Users' operators may share a name, as when a notebook's cell is run again.
         numbered = (f"{declaration.name}_{n}" for n in itertools.count(2))
         labels = itertools.chain([declaration.name], numbered)
         self.label = next(label for label in labels if labelled.setdefault(label, self) is self)
         names = list(declaration.signature.parameters)
-        key = ", ".join(map(self.key_source, names))
+        # The underscores keep these names apart from a user's parameters.
         scope = {
-            "fingerprints": FINGERPRINTS,
-            "attribute_key": attribute_key,
-            "canonical": devices.canonical,
-            "plans": self.plans,
-            "miss": self.miss,
-            "is_compiling": is_compiling,
-            "compiled_call": compiled_call,
+            "_type": type,
+            "_fingerprints": FINGERPRINTS,
+            "_tensors": TENSOR_TYPES,
+            "_attribute_key": attribute_key,
+            "_canonical": devices.canonical,
+            "_plans": self.plans,
+            "_shortcuts": self.shortcuts,
+            "_add_shortcut": self.add_shortcut,
+            "_miss": self.miss,
+            "_is_compiling": is_compiling,
+            "_compiled_call": compiled_call,
         }
         bare = [
             parameter.replace(annotation=parameter.empty)
             for parameter in declaration.signature.parameters.values()
         ]
-        signature = inspect.Signature(bare)
+        key, operands = ", ".join(map(self.key_source, names)), ", ".join(declaration.operands)
         self.key = define("key", ", ".join(names), [f"return {key},"], scope)
         traced = ", ".join([repr(self.label), "device" if "device" in names else "None", *names])
         # An argument that cannot be fingerprinted is not an error: `miss` converts or explains it.
         body = [
-            f"if is_compiling(): return compiled_call({traced})",
-            f"try: run = plans[{key},]",
-            "except (KeyError, TypeError, ValueError, RuntimeError): run = None",
-            f"if run: return run({', '.join(declaration.operands)})",
-            f"return miss({', '.join(f'{name}={name}' for name in names)})",
+            f"if _is_compiling(): return _compiled_call({traced})",
+            "try:",
+            f"    if _type({next(iter(declaration.operands))}) in _tensors:",
+            f"        _hint = {', '.join(map(self.hint_source, names))},",
+            "        for _recognise, _run in _shortcuts.get(_hint, ()):",
+            f"            if _recognise({operands}): break",
+            f"        else: _add_shortcut(_hint, _run := _plans[{key},], {operands})",
+            f"    else: _run = _plans[{key},]",
+            "except (KeyError, TypeError, ValueError, RuntimeError): _run = None",
+            f"if _run: return _run({operands})",
+            f"return _miss({', '.join(f'{name}={name}' for name in names)})",
         ]
-        self.call = define(declaration.name, str(signature)[1:-1], body, scope)
+        self.call = define(declaration.name, str(inspect.Signature(bare))[1:-1], body, scope)
         self.call.__doc__, self.call.__module__ = declaration.lower.__doc__, "opsmith"
 
     def key_source(self, name: str) -> str:
         if name in self.declaration.operands:
-            return f"fingerprints[type({name})]({name})"
+            return f"_fingerprints[_type({name})]({name})"
         if self.declaration.attributes[name] in (attributes.integer, attributes.flag):
-            return f"{name}, type({name})"
-        return f"{'canonical' if name == 'device' else 'attribute_key'}({name})"
+            return f"{name}, _type({name})"
+        return f"{'_canonical' if name == 'device' else '_attribute_key'}({name})"
 
-    def miss(self, **given: Any) -> Any:
+    def hint_source(self, name: str) -> str:
+        """As `key_source`, but of a tensor it takes only the size. A guard checks the rest."""
+        exact = self.key_source(name)
+        is_operand = name in self.declaration.operands
+        return (
+            f"{name}.nbytes if _type({name}) in _tensors else ({exact},)" if is_operand else exact
+        )
+
+    def add_shortcut(self, hint: Hashable, run: Run, *operands: Any) -> None:
+        known = self.shortcuts.get(hint, ())
+        if len(known) < SHORTCUTS_PER_HINT:
+            from opsmith.runtime.shortcuts import recogniser
+
+            if recognise := recogniser(operands):
+                if len(self.shortcuts) >= PLANS_PER_FUNCTION:
+                    self.shortcuts.clear()
+                self.shortcuts[hint] = (*known, (recognise, run))
+
+    def forget(self) -> None:
+        self.plans.clear()
+        self.shortcuts.clear()
+
+    def miss(self, /, **given: Any) -> Any:
         declaration = self.declaration
         if needs_pytorch(declaration, given):
             return bridge.load().call(self, given)
@@ -167,4 +206,4 @@ def set_num_threads(n: int) -> None:
     with planning:
         launcher.pool[layout.THREADS] = count
         for known in functions.values():
-            known.plans.clear()
+            known.forget()

@@ -15,6 +15,8 @@ FINGERPRINTS: dict[type, Callable[[Any], Hashable]] = {
     int: hex,
     float: lambda value: value or repr(value) if value == value else "nan",  # -0.0 equals 0.0
 }
+# PyTorch's plain types, once it is in use. Calls on them have shortcuts.
+TENSOR_TYPES: set[type] = set()
 
 
 class Kind(ABC):

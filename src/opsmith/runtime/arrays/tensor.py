@@ -12,7 +12,7 @@ from opsmith.core import dtypes
 from opsmith.core.spec import ALIGNMENT, TensorSpec
 from opsmith.ops.declaration import Declaration
 from opsmith.runtime.arrays.host_memory import LARGE_BYTES, ask_for_huge_pages, recycled
-from opsmith.runtime.arrays.kind import FINGERPRINTS, OwnKind
+from opsmith.runtime.arrays.kind import FINGERPRINTS, TENSOR_TYPES, OwnKind
 from opsmith.runtime.arrays.torch_internals import (
     DUAL_LEVEL,
     dual_state,
@@ -155,4 +155,5 @@ class TorchKind(OwnKind):
 
 
 TORCH = TorchKind()
-FINGERPRINTS[torch.Tensor] = fingerprint
+TENSOR_TYPES.update([torch.Tensor, torch.nn.Parameter])
+FINGERPRINTS.update(dict.fromkeys(TENSOR_TYPES, fingerprint))

@@ -36,6 +36,13 @@ def is_wrapper(tensor: torch.Tensor) -> bool:
     )
 
 
+def guard_for(*tensors: torch.Tensor) -> Callable[..., bool]:
+    """Tests types, dtypes, devices, shapes, strides, `requires_grad` and active dispatch keys."""
+    unknown = dict.fromkeys(["dynamic_dims_sizes", "dynamic_dims_strides"])
+    check: Callable[..., bool] = C._dynamo.guards.TensorGuards(*tensors, **unknown).check
+    return check
+
+
 def empty_strided(device_type: str) -> Callable[..., torch.Tensor]:
     """`torch.empty_strided(shape, strides, dtype)` on the current device, past the dispatcher."""
     allocate: Callable[..., torch.Tensor] = getattr(

@@ -1,0 +1,69 @@
+"""After repeated calls, a tensor that differs in any way that matters is still told apart."""
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing import assert_close
+
+import opsmith
+from opsmith.ops import scans
+from opsmith.runtime import eager
+
+
+@pytest.fixture
+def x(torch_kind):
+    x = torch.arange(16.0, device=torch_kind.device).view(4, 4)
+    eager.functions[scans.cumsum].forget()
+    for _ in range(3):
+        opsmith.cumsum(x)
+    assert eager.functions[scans.cumsum].shortcuts
+    return x
+
+
+LOOKALIKES = {
+    "transposed": lambda x: x.T,
+    "reshaped": lambda x: x.view(2, 8),
+    "integers": lambda x: x.int(),
+    "misaligned": lambda x: torch.cat([x.view(-1)[:1], x.view(-1)])[1:].view(4, 4),
+    "negated": torch._neg_view,
+    "on the CPU": lambda x: x.cpu(),
+    "meta": lambda x: x.to("meta"),
+    "tracked": lambda x: x.clone().requires_grad_(),
+    "parameter": torch.nn.Parameter,
+}
+
+
+def test_tensors_of_the_same_size_take_turns(x):
+    for name in list(LOOKALIKES) * 4:
+        other = LOOKALIKES[name](x)
+        result = opsmith.cumsum(other)
+        assert_close(result, other.cumsum(0, dtype=other.dtype), msg=name)
+        assert result.requires_grad == other.requires_grad
+
+
+def test_a_parameter_follows_the_gradient_mode(x):
+    parameter = torch.nn.Parameter(x)
+    for mode in [torch.no_grad, torch.enable_grad, torch.inference_mode] * 4:
+        with mode():
+            assert opsmith.cumsum(parameter).requires_grad == (mode is torch.enable_grad)
+
+
+def test_tangents_transforms_and_tracers_are_noticed(x):
+    with forward_ad.dual_level():
+        dual = opsmith.cumsum(forward_ad.make_dual(x, 2 * x))
+        assert_close(forward_ad.unpack_dual(dual).tangent, 2 * x.cumsum(0))
+    assert_close(torch.vmap(opsmith.cumsum)(torch.stack([x, -x]))[1], -x.cumsum(0))
+    assert_close(make_fx(lambda x: opsmith.cumsum(x))(x)(-x), -x.cumsum(0))
+
+
+def test_a_freed_storage_is_refused(x):
+    x.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="x has no storage"):
+        opsmith.cumsum(x)
+
+
+def test_operands_may_stop_being_one_tensor_or_become_numbers(x):
+    mask, one = x > 5, x[1, 0]
+    for pair in [(x, x), (x, -x), (x, x.T), (x, one + 1), (x, 4.0), (x, 4), (x, 5)] * 4:
+        assert_close(opsmith.select(mask, *pair), torch.where(mask, *pair))
