@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 
 import pytest
 import torch
@@ -43,3 +44,29 @@ def test_sampling_fails_when_the_tokens_differ(logits_file):
     process = run_python("-c", program, "--logits", logits_file)
     assert process.returncode == 1
     assert "0 of 15 tokens agree" in process.stdout
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="needs transformers")
+def test_generate_picks_the_same_tokens_when_accelerated(torch_kind):
+    options = "--random-weights", "--steps", 3, "--sequences", 4, "--rounds", 1
+    process = run_python(ROOT / "examples/generate.py", *options, "--device", torch_kind.device)
+    assert process.returncode == 0, process.stdout + process.stderr
+    assert "12 of 12 tokens agree" in process.stdout
+    assert re.search(rf"topk +{torch_kind.device} +3 +0", process.stdout)
+
+
+def test_the_experts_learn_as_they_do_with_pytorch(torch_kind):
+    options = "--tokens", 512, "--width", 16, "--device", torch_kind.device
+    process = run_python(ROOT / "examples/experts.py", *options)
+    assert process.returncode == 0, process.stdout + process.stderr
+    first, last = map(float, re.search(r"opsmith (\S+) to (\S+),", process.stdout).groups())
+    assert last < 0.7 * first
+
+
+def test_the_graph_network_learns_and_repeats(torch_kind):
+    options = "--nodes", 600, "--steps", 12, "--device", torch_kind.device
+    process = run_python(ROOT / "examples/graph_network.py", *options)
+    assert process.returncode == 0, process.stdout + process.stderr
+    accuracy, differing = re.match(r"opsmith .* accuracy (\S+)%, (\d+) of", process.stdout).groups()
+    assert float(accuracy) > 50  # chance gives 12.5
+    assert differing == "0"
