@@ -125,6 +125,9 @@ def test_parameters_may_have_any_name():
     )
     for _ in range(2):
         assert operator(np.ones(1), np.ones(1), out=2) == 3
+    operator = opsmith.elementwise(lambda run, plans, *, type, self=1: run + plans * type * self)
+    for _ in range(2):
+        assert operator(np.ones(1), np.ones(1), type=2) == 3
 
 
 def test_gradient_formulas_become_operators_with_gradients_of_their_own():

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch_calls import CALLS, DIFFERENTIABLE, first, floats, prepared, with_gradients
 
 import opsmith
+import opsmith.pytorch
 
 
 @pytest.fixture(autouse=True)
@@ -141,6 +142,22 @@ def test_an_exported_program_is_saved_and_runs_at_other_lengths(torch_kind, stri
     torch.export.save(program.run_decompositions(), saved := io.BytesIO())
     tensors = lengths(12, 9, torch_kind.device)
     assert_close(torch.export.load(saved).module()(*tensors), every_length(*tensors))
+
+
+def test_a_users_operator_can_be_registered_and_declared_again():
+    def declare(gain):
+        def scaled(x):
+            return gain * x
+
+        return opsmith.elementwise(scaled)
+
+    x = torch.ones(2)
+    for gain in (2, 3):
+        scaled = declare(gain)
+        assert_close(torch.compile(scaled, backend="aot_eager", fullgraph=True)(x), gain * x)
+        assert_close(opsmith.pytorch.register(scaled)(x), gain * x)
+    with pytest.raises(NotImplementedError, match="scaled: x has no gradient"):
+        scaled(x.requires_grad_()).sum().backward()
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -21,6 +21,12 @@ def with_zeros(x, *places):
     return x
 
 
+@opsmith.elementwise(gradient=lambda a, y, dy, *, gain: (2 * gain * a * y * dy, gain * a * a * dy))
+def blend(a, y, *, gain=2.0):
+    """An operator of a user's own."""
+    return gain * a * a * y
+
+
 MASK = floats(4, 1) > 0.5
 IDS = ints(2, 0, -1, 2, 2, 0)
 POINTS = ints([0, 1], [-1, 2], [0, 1], [2, -4])
@@ -36,6 +42,7 @@ CALLS = {
     "logit eps": (floats(4, 3), 0.25),
     "logit_grad": (floats(4, 3), floats(3, 4).T, 0.25),
     "shrink": (floats(4, 3) - 0.5, 0.2, 0.1),
+    "blend": (floats(4, 1), floats(3)),
     "one_hot": (IDS, 3),
     "one_hot values": (POINTS, 3, floats(), floats() - 1, 1),
     "tile": (floats(2, 3), [2, 1, 2]),
@@ -52,7 +59,7 @@ CALLS = {
     "gather one": (floats(4, 3), torch.tensor(-1), 1),
     "gather_nd": (floats(3, 4, 2), POINTS),
     "gather_d": (floats(4, 4), 1, POINTS),
-    "gather_d short": (floats(4, 3), 0, POINTS),
+    "gather_d short": (floats(4, 3, 3), 0, torch.stack([POINTS, POINTS // 2], 1).to(torch.int8)),
     "scatter_nd": (POINTS, floats(4, 2), [3, 4, 2]),
     "scatter_nd_add": (floats(3, 4, 2), POINTS, floats(4, 2)),
     "inplace_add": (floats(4, 3), ROWS, floats(3, 4).T),
@@ -71,6 +78,7 @@ CALLS = {
     "cumprod exclusive": (with_zeros(floats(3, 5), 2, 6, 8), -1, True),
     "cumprod reverse": (with_zeros(floats(5, 3), 4), 0, True, True),
     "top_k": (floats(4, 7), 3),
+    "top_k vector": (floats(5), 2),
     "top_k smallest": (floats(7, 4), 2, True, 0, False),
     "in_top_k": (floats(6, 4), IDS, 2),
 }
@@ -79,7 +87,8 @@ DIFFERENTIABLE = [name for name in CALLS if name not in ("one_hot", "in_top_k")]
 
 def prepared(name, device="cpu", requires_grad=False):
     """A function of a call's tensors that changes none of them, and copies of those tensors."""
-    function, arguments = getattr(opsmith, name.split()[0]), CALLS[name]
+    function = blend if name == "blend" else getattr(opsmith, name.split()[0])
+    arguments = CALLS[name]
     places = [i for i, argument in enumerate(arguments) if isinstance(argument, torch.Tensor)]
     is_in_place = name.startswith("inplace")
 

@@ -46,6 +46,9 @@ class Batch:
         return int(self.arguments[name].ndim - (name in self.batched))
 
     def changed(self, **changes: Any) -> Any:
+        """Call with some arguments replaced. The `shape` of a result gains the batch by itself."""
+        if "shape" in self.arguments:
+            changes["shape"] = [self.size, *self.arguments["shape"]]
         return self.call(**self.arguments | changes)
 
 
@@ -78,11 +81,13 @@ def elementwise(batch: Batch) -> Any:
     return batch.changed(**{name: aligned(batch, name, rank) for name in names})
 
 
-@RULES.of("logit_grad", "ties", "recurrence", "cumsum", "cumprod", "top_k", "gather_d")
+@RULES.of("logit_grad", "ties", "recurrence", "cumsum", "cumprod", "top_k")
+@RULES.of("gather_d", "gather_d_grad")
 def along_an_axis(batch: Batch) -> Any:
     given = batch.arguments
-    axes = {name: past_batch(given[name]) for name in ("axis", "dim") if name in given}
-    return batch.changed(**axes, **{n: batch[n] for n in given if isinstance(given[n], Tensor)})
+    changes = {name: batch[name] for name in given if isinstance(given[name], Tensor)}
+    changes |= {name: past_batch(given[name]) for name in ("axis", "dim") if name in given}
+    return batch.changed(**changes)
 
 
 @RULES.of("reverse")
@@ -130,8 +135,7 @@ def strided_slice(batch: Batch) -> Any:
 
 @RULES.of("strided_slice_grad")
 def strided_slice_grad(batch: Batch) -> Any:
-    shape = batch.arguments["shape"]
-    return batch.changed(shape=[batch.size, *shape], **with_whole_batch(batch, shape))
+    return batch.changed(**with_whole_batch(batch, batch.arguments["shape"]))
 
 
 @RULES.of("gather")
@@ -150,9 +154,7 @@ def by_coordinates(batch: Batch) -> Any:
         return batch.changed()
     points = signed(batch["indices"])
     members = counting(points.shape, 0, points).expand(*points.shape[:-1], 1)
-    changes: dict[str, Any] = {name: batch[name] for name in ("x", "updates") if name in given}
-    if "shape" in given:
-        changes["shape"] = [batch.size, *given["shape"]]
+    changes = {name: batch[name] for name in ("x", "updates") if name in given}
     return batch.changed(indices=torch.cat([members, points], -1), **changes)
 
 

@@ -6,7 +6,6 @@ over broadcast axes afterwards.
 """
 
 import inspect
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -100,14 +99,7 @@ def gather(dy: Tensor, x_shape: Shape, indices: Tensor, axis: int, batch_dims: i
 
 
 def gather_d(dy: Tensor, x_shape: Shape, dim: int, index: Tensor) -> Any:
-    dim %= len(x_shape)
-    before, after = math.prod(x_shape[:dim]), math.prod(x_shape[dim + 1 :])
-    places = index.long() % torch.sym_max(x_shape[dim], 1)
-    places = places * after if dim < dy.ndim - 1 else places
-    for axis in range(dy.ndim):
-        if axis != dim:
-            places = places.add(counting(dy.shape, axis, dy), alpha=math.prod(x_shape[axis + 1 :]))
-    return ops.unsorted_segment_sum(dy, places, before * x_shape[dim] * after).view(x_shape)
+    return ops.gather_d_grad(dy, dim, index.long(), x_shape)
 
 
 def last_updates(indices: Tensor, length: int) -> Any:
@@ -238,6 +230,7 @@ BY_NAME: dict[str, dict[str, Callable[..., Any]]] = {
     "top_k": {
         "x": lambda dy, x_shape, dim, result_indices: gather_d(dy, x_shape, dim, result_indices)
     },
+    "gather_d_grad": {"dy": lambda dy, dim, index: ops.gather_d(dy, dim, index)},
     "recurrence": {"factors": recurrence_factors, "terms": recurrence_terms},
     "product": {"a": lambda dy, b: ops.product(dy, b), "b": lambda dy, a: ops.product(dy, a)},
 }

@@ -111,7 +111,7 @@ for names, rule in {
     ),
     ("gather_nd",): lambda x, indices: (*indices.shape[:-1], *x.shape[int(indices.shape[-1]) :]),
     ("gather_d",): lambda index, **_: index.shape,
-    ("scatter_nd", "strided_slice_grad"): lambda shape, **_: shape,
+    ("scatter_nd", "strided_slice_grad", "gather_d_grad"): lambda shape, **_: shape,
     ("scatter_nd_add", *IN_PLACE): lambda x, **_: x.shape,
     SEGMENTS: lambda x, segment_ids, num_segments: (num_segments, *x.shape[segment_ids.ndim :]),
     ("top_k",): lambda x, k, dim, **_: spliced(x.shape, dim, [k]),

@@ -40,7 +40,7 @@ def elementwise(declaration: Declaration[Any], facts: Facts, tangents: dict[str,
 
 @RULES.of("tile", "reverse", "slice", "strided_slice", "strided_slice_v2", "strided_slice_grad")
 @RULES.of("gather", "gather_nd", "gather_d", "scatter_nd", "scatter_nd_add", *IN_PLACE)
-@RULES.of("unsorted_segment_sum", "cumsum")
+@RULES.of("unsorted_segment_sum", "cumsum", "gather_d_grad")
 def linear(declaration: Declaration[Any], facts: Facts, tangents: dict[str, Tensor]) -> Any:
     arguments = {name: facts[name] for name in declaration.signature.parameters} | tangents
     model = next(iter(tangents.values()))
