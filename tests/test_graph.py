@@ -344,6 +344,29 @@ def test_an_opsmith_function_registers_with_its_shape_rule():
     assert_close(graph(X), [X.cumsum(1)])
 
 
+def test_gradients_flow_through_a_graph(torch_kind):
+    graph = chain(("Exp",), ("Neg",), ("InplaceAddD", [1.0], [0]), ("Neg",), ("CumsumD",))
+    x = torch.nn.Parameter(torch.zeros(20_000, device=torch_kind.device))
+    for _ in range(2):
+        with torch.inference_mode():
+            assert not graph(x)[0].requires_grad
+        (gradient,) = torch.autograd.grad(graph(x)[0].sum(), x)
+        assert gradient.tolist() == list(range(20_000, 0, -1))
+
+
+def test_torch_compile_leaves_a_graph_to_run_itself():
+    graph, seen = chain(("Neg",), ("CumsumD",)), []
+
+    def backend(module, inputs):
+        seen.extend(node.name for node in module.graph.nodes if node.op == "call_function")
+        return module
+
+    compiled = torch.compile(lambda x: graph(x * 2)[0] + 1, backend=backend)
+    for _ in range(2):
+        assert_close([compiled(torch.tensor(X)).numpy()], [1 - 2 * X.cumsum(0)])
+    assert seen == ["mul", "add"]
+
+
 def test_autocast_leaves_a_graphs_dtypes_alone(torch_kind):
     graph = chain(("MatMul", X.T), ("CumsumD",))
     for is_on in (False, True, False):

@@ -193,8 +193,18 @@ def test_tuples_cannot_grow_without_bound(edited, width):
             model.graph.nodes.add(op_type=b"MakeTuple", inputs=inputs, outputs=[name])
         model.graph.outputs[0].name = name
 
-    with pytest.raises(ValueError, match="a tuple has over"):
+    with pytest.raises(ValueError, match="its tuples"):
         edited("cumsum", change)
+
+
+def test_a_shared_attribute_cannot_fill_the_memory(edited):
+    def change(model):
+        (indices,) = (a for p in model.primitives for a in p.attributes if a.name == b"indices")
+        indices.values.extend(list(indices.values) * 2000)
+        model.graph.nodes.extend(list(model.graph.nodes) * 1000)
+
+    with pytest.raises(ValueError, match="too large for a model of its size"):
+        edited("inplace_add", change)
 
 
 def test_a_models_text_reaches_an_error_escaped(edited):

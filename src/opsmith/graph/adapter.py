@@ -97,7 +97,7 @@ class Builder:
         """On a TypeError, note `what` as unsupported and go on with stand-ins for its values."""
         try:
             yield
-        except TypeError as error:
+        except (TypeError, OverflowError) as error:
             self.unsupported[f"{what} ({error})" if error.args else what] += 1
             self.values |= {name: self.graph.new_value(Value(name)) for name in names}
 

@@ -49,7 +49,7 @@ def explain(graph: Graph) -> dict[str, Any]:
 
     def entry(value: Value) -> dict[str, Any]:
         trials = seen[value]
-        if value in graph.inputs or not isinstance(next(iter(trials), None), Tensor):
+        if value.dtype is not None or not isinstance(next(iter(trials), None), Tensor):
             shape, dtype = value.shape, value.dtype
         else:
             shape, dtype = common_shape(trials, 1 + is_dynamic), trials[0].dtype

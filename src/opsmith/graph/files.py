@@ -40,8 +40,9 @@ def load(path: str | os.PathLike[str]) -> Graph:
     try:
         if (size := path.stat().st_size) > MOST_BYTES:
             raise ValueError(f"it has {size} bytes, and no MindIR or ONNX file reaches 2 GiB")
-        with path.open("rb") as file:
-            return parse(file.read(size or MOST_BYTES * path.is_fifo()), path)
+        if not path.is_file():
+            raise ValueError("it is not a regular file")
+        return parse(path.read_bytes(), path)
     except ValueError as error:
         raise ValueError(printable(f"{path}: {error}")) from None
 

@@ -18,8 +18,6 @@ from opsmith.ops import copies
 from opsmith.ops.checks import axis_of, distinct_axes, non_negative
 from opsmith.ops.declaration import Flag, Int, Ints, OptionalDType, OptionalInts
 
-MOST_PARTS = 4096  # of a split
-
 
 def widened(compute: Callable[..., Any]) -> Callable[..., Any]:
     """A NumPy function that computes half types in float32, as PyTorch's do."""

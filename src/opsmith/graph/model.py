@@ -35,6 +35,7 @@ class Graph:
 
     def __init__(self) -> None:
         self.inputs: list[Value] = []
+        self.input_names: set[str] = set()
         self.nodes: list[Node] = []
         self.outputs: tuple[Any, ...] = ()
         self.values: set[Value] = set()
@@ -65,13 +66,14 @@ class Graph:
         self, name: str, shape: Sequence[int | None] | None = None, dtype: Any = None
     ) -> Value:
         """Add an input. None stands for any shape or dtype, and None or -1 for any length."""
-        if any(value.name == name for value in self.inputs):
+        if name in self.input_names:
             raise ValueError(f"there are two inputs named {name!r}")
         if shape is not None:
             shape = tuple(None if n is None or n == -1 else operator.index(n) for n in shape)
             if any(n and n < 0 for n in shape):
                 raise ValueError(f"input {name!r} has shape {shape}; no length may be negative")
         dtype = None if dtype is None else dtypes.as_dtype(dtype, f"the dtype of input {name!r}")
+        self.input_names.add(name)
         self.inputs.append(self.new_value(Value(name, shape, dtype)))
         return self.inputs[-1]
 
@@ -142,13 +144,9 @@ class Graph:
             return [arrays.to_numpy(result) for result in self(*self.placed(inputs, device))]
 
     def placed(self, inputs: Sequence[Any], device: str | None) -> list[Any]:
-        host_read = self.runner.host_read
-        found, _ = arrays.adopt(self.inputs, arrays.in_order(self.inputs, inputs, {}), host_read)
-        target = None if device == "cpu" else device
-        pairs = zip(self.inputs, found, strict=True)
-        return [
-            array if value in host_read else arrays.place(array, target) for value, array in pairs
-        ]
+        """The inputs, checked, as NumPy arrays for the CPU and as PyTorch tensors for a GPU."""
+        found, _ = arrays.adopt(self.inputs, arrays.in_order(self.inputs, inputs, {}), ())
+        return [arrays.place(array, None if device == "cpu" else device) for array in found]
 
     def infer(self, *inputs: Any) -> tuple[TensorSpec | None, ...]:
         """The outputs' shapes and dtypes, for inputs given as arrays or as specs.

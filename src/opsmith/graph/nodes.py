@@ -18,8 +18,8 @@ from opsmith.ops import attributes
 from opsmith.ops.declaration import Declaration, Role
 
 REQUIRED = inspect.Parameter.empty
-# The longest tensor that is read as an attribute, and the longest tuple.
-MOST_ITEMS = 1 << 16
+# The longest tensor that is read as an attribute, and the most parts of a split.
+MOST_ITEMS = 4096
 
 
 @dataclass(eq=False, frozen=True, repr=False)

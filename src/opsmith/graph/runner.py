@@ -24,6 +24,7 @@ from opsmith.graph.trace import Glue, Step, Tensor, Trace, leaves, map_leaves
 from opsmith.runtime.arrays import dlpack, kind_of
 from opsmith.runtime.arrays.kind import FINGERPRINTS
 from opsmith.runtime.binding import Run, define
+from opsmith.runtime.bridge import is_compiling
 from opsmith.runtime.eager import get_num_threads, planning
 
 PLANS_PER_GRAPH = 128
@@ -73,14 +74,22 @@ class Runner:
         key = "".join(f", fingerprints[type(x{i})](x{i})" for i in range(len(inputs)))
         scope = {"fingerprints": FINGERPRINTS, "threads": get_num_threads}
         scope |= {"plans": self.plans, "miss": self.miss}
+        scope |= {"is_compiling": is_compiling, "uncompiled": self.uncompiled}
         self.key = define("key", names, [f"return threads(){key},"], scope)
         # As in an eager call, `miss` converts or explains whatever cannot be fingerprinted.
         body = [
+            "if is_compiling(): return uncompiled(inputs, named)",
             f"try: ({names}) = inputs; run = plans[threads(){key},]",
             "except (KeyError, TypeError, ValueError, RuntimeError): run = None",
             f"return run({names}) if run and not named else miss(inputs, named)",
         ]
         self.call = define("graph", "*inputs, **named", body, scope)
+
+    def uncompiled(self, inputs: Sequence[Any], named: dict[str, Any]) -> Any:
+        """`torch.compile` could give the glue's results other layouts than the plans expect."""
+        import torch
+
+        return torch.compiler.disable(self.call)(*inputs, **named)
 
     def miss(self, positional: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
         given = arrays.in_order(self.inputs, positional, named)

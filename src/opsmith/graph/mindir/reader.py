@@ -15,13 +15,15 @@ from opsmith.graph.adapter import REGISTERED, Builder, printable
 from opsmith.graph.mindir.schema import Model as Model
 from opsmith.graph.mindir.table import ADAPTERS
 from opsmith.graph.model import Graph
-from opsmith.graph.nodes import MOST_ITEMS
 
 DTYPES = storage.DTYPES | {17: FLOAT64}
 # An attribute's types. Those up to 16 are a scalar's dtype.
 STRING, TENSORS, SEQUENCES, MONADS, NONE = 8, (17, 19), (20, 21), (23, 24), 25
 ANY_RANK = [-2]
 DEEPEST_TUPLE = 32
+# Nodes share tuples and attributes, so a small file could describe billions of items. All its
+# nodes together may refer to this many, and to so many more for each node.
+SPARE_ITEMS, ITEMS_PER_NODE = 1 << 19, 256
 
 MONAD = object()
 TUPLES = ("MakeTuple", "MakeList", "make_list")
@@ -48,6 +50,21 @@ class Reader(Builder):
         super().__init__()
         self.model, self.external = model, storage.ExternalData(path)
         self.primitives = {primitive.name: primitive for primitive in model.primitives}
+        self.spare = SPARE_ITEMS + ITEMS_PER_NODE * len(model.graph.nodes)
+        self.spare += sum(primitive.ByteSize() for primitive in model.primitives)
+
+    def spend(self, count: int) -> None:
+        self.spare -= count
+        if self.spare < 0:
+            raise ValueError("its tuples and attributes are too large for a model of its size")
+
+    def measured(self, items: list[Any]) -> tuple[Any, ...]:
+        level: list[Any] = [items]
+        for _ in range(DEEPEST_TUPLE):
+            self.spend(sum(map(len, level)))
+            if not (level := [item for outer in level for item in outer if type(item) is tuple]):
+                return tuple(items)
+        raise ValueError(f"its tuples are nested more than {DEEPEST_TUPLE} deep")
 
     def read(self) -> Graph:
         main = self.model.graph
@@ -68,7 +85,7 @@ class Reader(Builder):
             if operator not in (*STRUCTURE, *ITEMS) and not self.adapter(operator):
                 self.unsupported[self.title(operator)] += 1
         results = [self.value(printable(info.name)) for info in main.outputs]
-        self.graph.output(*(result for result in results if result is not MONAD))
+        self.graph.output(*(result for result in self.measured(results) if result is not MONAD))
         return self.finish()
 
     def declare(self, name: str, tensors: Any, description: Any) -> Any:
@@ -157,7 +174,7 @@ class Reader(Builder):
             return inputs[0]
         inputs = [item for item in inputs if item is not MONAD]
         if operator in TUPLES:
-            return limited(tuple(inputs))
+            return self.measured(inputs)
         if operator in ITEMS and list(map(type, inputs)) == [tuple, int]:
             items, index = inputs
             if not -len(items) <= index < len(items):
@@ -170,19 +187,10 @@ class Reader(Builder):
         # A primitive also carries notes for MindSpore's compiler, which have no port.
         wanted = {*kind.ports, *adapter.renamed, *adapter.only}
         named = {printable(attribute.name): attribute for attribute in attributes}
-        given = {key: self.attribute(named[key], key) for key in wanted & named.keys()}
+        wanted &= named.keys()
+        self.spend(len(attributes) + sum(named[key].ByteSize() for key in wanted))
+        given = {key: self.attribute(named[key], key) for key in wanted}
         names = [f"{output}.{port}" for port in kind.outputs] if kind.outputs[1:] else [output]
-        ports = adapter.ports(kind, inputs, given)
+        ports = adapter.ports(kind, self.measured(inputs), given)
         results = self.graph.add_node(kind, ports, name, operator, names).outputs
         return results if results[1:] else results[0]
-
-
-def limited(items: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Tuples of tuples can double with every node, so that a small file would describe billions."""
-    level, spare = [items], MOST_ITEMS
-    for _ in range(DEEPEST_TUPLE):
-        if (spare := spare - sum(map(len, level))) < 0:
-            break
-        if not (level := [item for outer in level for item in outer if isinstance(item, tuple)]):
-            return items
-    raise ValueError(f"a tuple has over {MOST_ITEMS} items, or is over {DEEPEST_TUPLE} deep")

@@ -13,7 +13,7 @@ from opsmith.graph import glue, indexing, storage
 from opsmith.graph.adapter import Adapter
 from opsmith.graph.catalogue import GLUE, OPERATOR_TYPES, TYPES
 from opsmith.graph.glue import cast, elementwise
-from opsmith.graph.nodes import NodeType, single
+from opsmith.graph.nodes import MOST_ITEMS, NodeType, single
 from opsmith.graph.trace import Tensor, call
 from opsmith.ops import attributes, copies, creation, ranks, scans, scatters
 from opsmith.ops import elementwise as maps
@@ -156,8 +156,8 @@ def filled_like(value: int, x: Tensor, dtype: TypeId = None) -> Tensor:
 
 def split(x: Tensor, axis: Int = 0, output_num: Int = 1) -> tuple[Tensor, ...]:
     length = x.shape[axis_of(axis, x.ndim)]
-    if not 0 < output_num <= min(max(length, 1), glue.MOST_PARTS):
-        raise ValueError(f"output_num is {output_num}; the axis has length {length}")
+    if not 0 < output_num <= min(max(length, 1), MOST_ITEMS):
+        raise ValueError(f"length {length} cannot be split into {output_num} parts")
     return glue.split(x, [length // output_num] * output_num, axis)
 
 
