@@ -344,6 +344,17 @@ def test_an_opsmith_function_registers_with_its_shape_rule():
     assert_close(graph(X), [X.cumsum(1)])
 
 
+def test_a_users_elementwise_operator_registers_too():
+    @register("Doubled")
+    @opsmith.elementwise
+    def doubled(x, *, plus=0.0):
+        return 2 * x + plus
+
+    graph = chain(("Doubled", 1.0), ("CumsumD",))
+    assert graph.infer(X) == (opsmith.TensorSpec((4, 3), "float32"),)
+    assert_close(run(named("numpy"), graph, X), [(2 * X + 1).cumsum(0)])
+
+
 def test_gradients_flow_through_a_graph(torch_kind):
     graph = chain(("Exp",), ("Neg",), ("InplaceAddD", [1.0], [0]), ("Neg",), ("CumsumD",))
     x = torch.nn.Parameter(torch.zeros(20_000, device=torch_kind.device))

@@ -17,8 +17,9 @@ from onnx.reference import ReferenceEvaluator
 from reference import BFLOAT16
 
 import opsmith
-from opsmith.graph import OnnxBackend, load, reference_ops
+from opsmith.graph import OnnxBackend, indexing, load, reference_ops
 from opsmith.graph.onnx.table import ADAPTERS, OPERATORS
+from opsmith.runtime.eager import function
 
 COUNTS = {
     "CumSum": 9,
@@ -36,6 +37,15 @@ COUNTS = {
     "Where": 2,
 }
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
+COMBINED = {
+    "none": lambda rows: rows[-1],
+    "mul": lambda rows: rows.prod(0),
+    "max": lambda rows: rows.max(0),
+    "min": lambda rows: rows.min(0),
+    "mean": lambda rows: (
+        rows.astype(object).sum(0) // len(rows) if rows.dtype == int else rows.mean(0)
+    ),
+}
 
 
 @functools.cache
@@ -85,9 +95,14 @@ def by_runtime(model, feed):
 def test_the_backend_passes_the_node_tests(real_kind, operator):
     device = "CUDA" if real_kind.is_gpu else "CPU"
     assert OnnxBackend.supports_device(device)
-    assert len(cases_of(operator)) == COUNTS[operator]
+    assert cases_of(operator)
     for case in cases_of(operator):
         assert_passes(case, OnnxBackend.prepare(case.model, device).run)
+
+
+@pytest.mark.skipif(not onnx.__version__.startswith("1.24."), reason="other releases have others")
+def test_there_are_seventy_node_tests():
+    assert {operator: len(cases_of(operator)) for operator in COUNTS} == COUNTS
 
 
 @pytest.mark.parametrize("operator", OPERATORS)
@@ -157,15 +172,24 @@ def test_scatter_nd_combines_each_item_with_its_updates(
         x[::4], x[1], updates[0] = -np.inf, np.inf, np.nan
     elif reduction == "mean":
         x, updates = x << 61, updates << 61
-    indices = random.integers(-places, places, (count, 1))
-    if reduction == "none":
-        indices = indices[np.unique(indices % places, return_index=True)[1]]
-    model, feed = one_node(
-        "ScatterND", x, indices, updates[: len(indices)], opset=29, reduction=reduction
-    )
+    indices = random.integers(-places, places, (count, 1), np.int32)
+    groups = [[row] for row in x]
+    for (index,), row in zip(indices, updates, strict=True):
+        groups[index].append(row)
     with np.errstate(all="ignore"):
-        expected = ReferenceEvaluator(model).run(None, feed)
-    assert_close(run(real_kind, OnnxBackend.prepare(model).graph, *feed.values()), expected)
+        expected = np.array([COMBINED[reduction](np.array(rows)) for rows in groups], dtype)
+    model, _ = one_node("ScatterND", x, indices, updates, reduction=reduction)
+    assert_close(run(real_kind, OnnxBackend.prepare(model).graph, x, indices, updates), [expected])
+
+
+@pytest.mark.parametrize("reduction", ["none", "mul", "max", "min"])
+def test_both_backends_scatter_into_a_copy(device_kind, monkeypatch, reduction):
+    own = function(indexing.scatter_nd_reduce)
+    monkeypatch.setattr(opsmith, "scatter_nd_reduce", own, raising=False)
+    expected = X.copy()
+    expected[2] = COMBINED[reduction](np.array([X[2], 9 - X[0], 9 - X[1]]))
+    found = device_kind.call("scatter_nd_reduce", X, np.array([[2], [-1]]), 9 - X[:2], reduction)
+    assert_close([found], [expected])
 
 
 def test_scatter_nd_takes_no_coordinates_and_refuses_bad_ones():

@@ -1,6 +1,5 @@
 """`opsmith run` and `opsmith explain MODEL`."""
 
-import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,31 +9,29 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from opsmith.cli import common
+
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    """Whatever a model, its inputs or a library refuses ends the command with one line."""
-    try:
-        yield
-    except Exception as error:
-        from opsmith.graph.adapter import printable
+    """Whatever a model, its inputs or an array library refuses is one line of plain text."""
+    from opsmith.graph.adapter import printable
 
-        is_file_error = isinstance(error, OSError) and error.filename
-        message = f"{error.filename}: {error.strerror}" if is_file_error else str(error)  # type: ignore[attr-defined]
-        line = " ".join([message or type(error).__name__, *getattr(error, "__notes__", ())])
-        typer.echo(f"Error: {printable(line)}", err=True)
-        raise typer.Exit(1) from None
+    with common.one_line_errors():
+        try:
+            yield
+        except Exception as error:
+            message = str(error) or type(error).__name__
+            if isinstance(error, OSError) and error.filename:
+                message = f"{error.filename}: {error.strerror}"
+            notes = getattr(error, "__notes__", ())
+            raise ValueError(printable(" ".join([message, *notes]))) from None
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Plain columns, since the cells hold a model's own text. A long cell widens only its row."""
     from opsmith.graph.adapter import printable
 
-    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [
-        max(len(cell) for cell in column if len(cell) <= 48) for column in zip(*cells, strict=True)
-    ]
-    typer.echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+    common.print_table([[printable(cell) for cell in row] for row in (header, *rows)])
 
 
 def explain_model(path: Path, as_json: bool = False) -> None:
@@ -44,7 +41,7 @@ def explain_model(path: Path, as_json: bool = False) -> None:
 
         report = explain.explain(load(path))
     if as_json:
-        typer.echo(json.dumps(report))
+        common.print_json(report)
         return
 
     def arguments(node: dict[str, Any]) -> str:
@@ -112,7 +109,7 @@ def run(
     if as_json:
         outputs = [{"name": k, "dtype": a.dtype.name, "shape": a.shape} for k, a in saved.items()]
         nodes = [{"name": n.name, "type": n.type.name, "seconds": s} for n, s in seconds.items()]
-        typer.echo(json.dumps({"outputs": outputs} | ({"profile": nodes} if profile else {})))
+        common.print_json({"outputs": outputs} | ({"profile": nodes} if profile else {}))
         return
     print_table(
         ("saved", "type"), [(k, arrays.describe(a.shape, a.dtype)) for k, a in saved.items()]

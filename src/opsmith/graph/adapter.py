@@ -11,7 +11,7 @@ from typing import Any
 from opsmith.graph.catalogue import TYPES
 from opsmith.graph.model import Graph
 from opsmith.graph.nodes import NodeType, Value
-from opsmith.runtime.eager import functions
+from opsmith.toolchain.plans import declarations
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,7 @@ def register(name: str, function: Any = None, *, outputs: str = "y") -> Any:
     if isinstance(function, Adapter):
         REGISTERED[name] = function
         return function
-    declaration = next((d for d, known in functions.items() if known.call is function), None)
-    if declaration:
+    if declaration := declarations().get(function):
         kind = NodeType.of_operator(name, declaration, " ".join(declaration.operands), outputs)
     else:
         kind = replace(NodeType.of_function(name, function, outputs), is_traced=False)

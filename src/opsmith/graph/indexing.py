@@ -7,6 +7,7 @@ from opsmith.core.view import View
 from opsmith.families import combiners
 from opsmith.families.coordinates import Coordinates
 from opsmith.families.gather import Gather
+from opsmith.families.map import copy
 from opsmith.families.scatter import Scatter
 from opsmith.graph import glue, trace
 from opsmith.graph.glue import cast, elementwise
@@ -55,7 +56,9 @@ def scatter_nd_reduce(
     """A copy of `x`, combined with `updates` at the coordinates in `indices`."""
     out, combiner = View.new(x.shape, x.dtype), COMBINERS[reduction]
     at = scatters.nd_coordinates(out, indices, updates)
-    merge = combiner.formula if combiner else None
+    if combiner is None:  # the kernels overwrite only in place
+        return Lowered(out, copy(x, out), Scatter(None, out, at, updates, out))
+    merge = combiner.formula
     if reduction == "mul" and computed_in(x.dtype) == FLOAT32:
         combiner = combiners.WIDE_PRODUCT
     return Lowered(out, Scatter(combiner, out, at, updates, x, merge))

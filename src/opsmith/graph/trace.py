@@ -142,7 +142,8 @@ def call(declaration: Declaration[Any], /, *args: Any, **kwargs: Any) -> Any:
             for name, value in operands.items()
             if isinstance(value, Tensor)
         }
-        plan = make_plan(declaration, given | operands | specs, "cpu", devices.target_of("cpu"))
+        described, cpu = given | operands | specs, devices.target_of("cpu")
+        plan = make_plan(declaration, described, "cpu", cpu, uses_bundles=False)
     outputs = [specs[declaration.mutated]] if declaration.mutated else plan.outputs
     action = Operator(declaration, {name: given[name] for name in declaration.attributes})
     results = (Tensor(spec.shape, spec.dtype, is_fresh=True) for spec in outputs)
