@@ -1,7 +1,7 @@
 # Each target does its own set-up, and repeats it only when the dependencies change.
 PYTHON ?= python3
 
-.PHONY: demo test lint bench sanitize
+.PHONY: demo test lint bench sanitize ascend
 
 demo: .venv-demo/installed
 	.venv-demo/bin/opsmith demo
@@ -28,7 +28,18 @@ bench: .venv/installed
 	.venv/bin/python -c "import triton" 2>/dev/null || .venv/bin/pip install --quiet triton==3.6.0
 	touch $@
 
-.venv/bin/pip .venv-demo/bin/pip: %/bin/pip:
+# Lowers every operator for each chip that Ascend's Triton supports, and fails if one does not.
+ascend: .venv/installed .venv-ascend/installed
+	.venv/bin/opsmith build --ascend-python .venv-ascend/bin/python --output build/ascend \
+		--target ascend910b --target ascend910_93 --target ascend950
+
+# Ascend's compiler brings a Triton of its own, and needs an older NumPy.
+.venv-ascend/installed: | .venv-ascend/bin/pip
+	.venv-ascend/bin/pip install --quiet triton-ascend==3.2.0 ascendnpu-ir==1.2.0 'numpy<2' \
+		pybind11 setuptools
+	touch $@
+
+.venv/bin/pip .venv-demo/bin/pip .venv-ascend/bin/pip: %/bin/pip:
 	$(PYTHON) -m venv $*
 
 # On a machine with a GPU. Without PyTorch's caching, each tensor is an allocation of its own.

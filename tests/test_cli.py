@@ -16,6 +16,60 @@ def test_the_module_is_the_program():
     assert run_python("-m", "opsmith", "--version").stdout == f"opsmith {opsmith.__version__}\n"
 
 
+def invoke(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def test_ops_lists_dtypes_by_target():
+    table = json.loads(invoke("ops", "--json").output)
+    assert len(table) == 29
+    assert (table["shrink"]["ascend950"], table["shrink"]["ascend910b"]) == (
+        ["float16", "float32"],
+        [],
+    )
+    lines = invoke("ops", "Logit", "shrink", "--chip", "Atlas A2", "--dtype", "bfloat16").output
+    assert lines.splitlines()[1:] == ["logit     float16, bfloat16, float32  ascend910b"]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["float16[8,4096]", "5", "dim=-1"],
+        ["f16:8x4096", "k=5"],
+        ["fp16[8, 4096]@[4096,1]", "5", "true", "-1"],
+    ],
+)
+def test_explain_prints_the_plan(arguments):
+    plan = opsmith.plan(opsmith.top_k, opsmith.TensorSpec((8, 4096), "float16"), 5)
+    shown = json.loads(invoke("explain", "top_k", *arguments, "--json").output)
+    facts = plan.tiling_key, plan.tiling, plan.workspace_size
+    assert (shown["tiling_key"], shown["tiling"], shown["workspace_size"]) == facts
+    text = invoke("explain", "top_k", *arguments).output
+    assert all(fact in text for fact in ("int64[8, 5]", str(plan.tiling_key), "rank.select"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["explain", "logti"], "did you mean logit?"),
+        (["explain", "logit", "f32[3"], "cannot read"),
+        (["explain", "logit", "complex64[3]"], "dtype is complex64"),
+        (["explain", "cumsum", "f32[3]", "1"], "axis is 1"),
+        (["explain", "shrink", "f32[3]", "--chip", "Atlas A3"], "chips that do: ascend950"),
+        (["ops", "--target", "tpu"], "one of cpu, sm_80, sm_90, ascend950"),
+        (["build", "shrink", "--target", "ascend910b", "-o", "out"], "chips that do: ascend950"),
+        (["build", "nowhere.py:own", "-o", "out"], "No such file"),
+        (["build", "math:exp", "-o", "out"], "must be an opsmith operator"),
+        (["build", "logit", "-o", __file__], "File exists"),
+    ],
+)
+def test_a_bad_call_is_one_line(arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = invoke(*arguments)
+    assert (result.exit_code, result.output.count("\n"), list(tmp_path.iterdir())) == (2, 1, [])
+    assert message in result.output
+
+
 def test_bench_prints_a_table_and_saves_it(tmp_path):
     path = tmp_path / "results.json"
     result = CliRunner().invoke(app, ["bench", "small/*um", *QUICK, "--json", str(path)])

@@ -44,7 +44,7 @@ def test_planning_for_a_gpu_needs_no_device_and_no_compiler():
         plan = opsmith.plan(opsmith.gather, opsmith.TensorSpec((9, 4), "int8", "cuda"), [1, 2])
         print(plan.outputs[0], plan.tiling["target"])
     """
-    assert output_of(program) == "int8[2, 4] on cuda:0 sm_90"
+    assert output_of(program) == "int8[2, 4] on cuda sm_90"
 
 
 def test_a_plan_gives_what_the_function_gives(kind):
@@ -103,6 +103,11 @@ def test_what_does_not_fit_is_a_value_error(x, lent, message):
     plan(X, out=X.copy())
     with pytest.raises(ValueError, match=message):
         plan(x, **lent)
+
+
+def test_a_list_of_fractions_is_no_list_of_indices():
+    with pytest.raises(ValueError, match="indices is a list of float64"):
+        opsmith.plan(opsmith.gather, X, [1, 2])(X, [1.5, 2])
 
 
 def test_a_workspace_must_be_large_enough_and_apart():

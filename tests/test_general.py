@@ -69,6 +69,7 @@ LONG = {
     "one long run": ("unsorted_segment_prod", np.tile(F32([4, 0.25]), 550), ids(1100, 1), 2),
     "the last update": ("inplace_update", counts(40, 3), ids(300, 40, -40), counts(300, 3)),
     "strided in place": ("inplace_sub", counts(3, 4, 5).T, ids(70, 5), counts(70, 4, 3)),
+    "huge unsigned": ("unsorted_segment_min", ids(99, 9, -9).astype(np.uint32), ids(99, 30), 31),
     "ties": ("top_k", counts(2, 700), 37),
     "every item": ("top_k", counts(133, 2), 133, True, 0, False),
     "long rows": ("in_top_k", counts(5, 1100), ids(5, 1200, -50), 400),

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import statistics
 import textwrap
 
 import numpy as np
@@ -50,7 +51,7 @@ def branching(x):
 
 
 def rounding(x):
-    return math.floor(x) + 8 * math.ceil(x) + 64 * round(x) + 512 * int(x) + x % 2.5 + x // 2
+    return math.floor(x) + 8 * math.ceil(x) + 64 * round(x) + 512 * int(x) + x % -2.5 + x // 0.375
 
 
 FORMULAS = [
@@ -98,7 +99,7 @@ def test_attributes_may_be_flags_none_or_infinite(run):
     @opsmith.elementwise
     def bounded(x, *, low=None, high=math.inf, flips=False):
         x = min(x, high) if low is None else max(min(x, high), low)
-        return -x if flips else x
+        return -x if flips is True else x
 
     x = np.float32([-2, 2])
     assert run(bounded, x).tolist() == [-2, 2]
@@ -156,6 +157,14 @@ def through_a_helper(x):
     return 2 * unknown_function(x)
 
 
+def through_a_library(x):
+    return statistics.fmean([x, 1])
+
+
+def through_an_operator(x):
+    return opsmith.cumsum(x)
+
+
 def no_result(x):
     if x > 0:
         return x
@@ -167,6 +176,8 @@ def no_result(x):
     [
         (unknown_function, "return math.gamma(y)"),
         (through_a_helper, "return math.gamma(y)"),
+        (through_a_library, "return statistics.fmean([x, 1])"),
+        (through_an_operator, "return opsmith.cumsum(x)"),
         (endless_loop, "while x > 1:"),
         (no_result, "def no_result(x):"),
     ],

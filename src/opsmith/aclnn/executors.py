@@ -70,7 +70,7 @@ def extent(tensor: Any, name: str) -> tuple[int, int]:
 def clashes(plan: Plan, inputs: list[Any], outputs: list[Any]) -> bool:
     """Whether writing the outputs could change an input that has yet to be read."""
     written = [extent(tensor, "out") for tensor in outputs]
-    for name, tensor in zip(plan.inputs, inputs, strict=True):
+    for name, tensor in zip(plan.recipe.inputs, inputs, strict=True):
         if kind_of(tensor) or dlpack.is_producer(tensor):
             low, high = own = extent(tensor, name)
             others = [e for e in written if e != own or name not in plan.recipe.overwritable]
@@ -85,7 +85,7 @@ def executor_for(entry: str, request: Request) -> Executor:
         if not kind_for(array).is_writable(array):
             raise ValueError("the output is read-only; it must be writable")
     plan = planned(request.declaration, request.arguments, outs=outputs)
-    inputs = [request.arguments[name] for name in plan.inputs]
+    inputs = [request.arguments[name] for name in plan.recipe.inputs]
     if clashes(plan, inputs, outputs):
         plan = planned(request.declaration, request.arguments, outs=outputs, staged=True)
     plan.prepare(*inputs, out=outputs)  # so that a missing binary is a status of this phase
@@ -147,7 +147,7 @@ def aclDestroyAclOpExecutor(executor: Any) -> None:
 
 def swap(executor: Executor, is_input: bool, index: Any, tensor: Any, addr: Any) -> None:
     plan, role = live(executor), "input" if is_input else "output"
-    planned_for = list(plan.inputs.values() if is_input else plan.outputs)
+    planned_for = list(plan.recipe.inputs.values() if is_input else plan.recipe.outputs)
     if not executor.is_repeatable:
         raise ValueError("executor is not repeatable; call aclSetAclOpExecutorRepeatable first")
     if not 0 <= attributes.integer(index, "index") < len(planned_for):
@@ -157,7 +157,7 @@ def swap(executor: Executor, is_input: bool, index: Any, tensor: Any, addr: Any)
     spec: TensorSpec = planned_for[index]
     if type(addr) is int:
         fresh = dlpack.Borrowed(None, addr, replace(spec, aligned=addr % ALIGNMENT == 0), True)
-    specs.fitting(fresh, f"{role} {index}", spec, is_written=True)
+    specs.fitting(fresh, f"{role} {index}", spec)
     (executor.inputs if is_input else executor.outputs)[index] = fresh
     if executor.entry.startswith("aclnnInplace") and index == 0:  # selfRef is both
         executor.inputs[0] = executor.outputs[0] = fresh

@@ -48,7 +48,7 @@ def sealed(manifest: Mapping[str, Any]) -> dict[str, Any]:
     return body | {"checksum": checksum(json.dumps(body, sort_keys=True).encode())}
 
 
-def read_manifest(folder: Path, arch: str) -> dict[str, Any]:
+def read_manifest(folder: Path) -> dict[str, Any]:
     """A bundle's manifest, or a ValueError that says why it is of no use to this opsmith."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
@@ -58,7 +58,7 @@ def read_manifest(folder: Path, arch: str) -> dict[str, Any]:
         raise ValueError(f"it has format {manifest['format']}, and this opsmith reads {FORMAT}")
     if not isinstance(manifest, dict) or sealed(manifest) != manifest:
         raise ValueError(f"its {MANIFEST} is damaged")
-    for name, own in needs(arch).items():
+    for name, own in needs(manifest["target"]).items():
         if manifest[name] != own:
             if name == "source":
                 raise ValueError("it was built from another version of opsmith")
@@ -88,14 +88,15 @@ def index(setting: str, arch: str) -> dict[str, list[tuple[Path, str]]]:
     for entry in filter(None, setting.split(os.pathsep)):
         root = Path(entry.strip()).expanduser().absolute()
         folder = root if (root / MANIFEST).exists() else root / arch
-        is_for_others = folder.name != arch if folder is root else any(root.glob(f"*/{MANIFEST}"))
+        if not folder.exists() and any(root.glob(f"*/{MANIFEST}")):
+            continue  # it is for other targets
         try:
-            manifest = read_manifest(folder, arch)
+            if (manifest := read_manifest(folder))["target"] != arch:
+                continue
             if arch == "cpu":
                 check_processor(manifest["cpu"])
         except ValueError as reason:
-            if not is_for_others or (folder is not root and folder.exists()):
-                refuse(folder, reason)
+            refuse(folder, reason)
             continue
         for name, digest in manifest["binaries"].items():
             found.setdefault(name, []).append((folder, digest))

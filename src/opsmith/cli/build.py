@@ -19,7 +19,7 @@ def build(
     functions: Annotated[
         list[str] | None,
         Argument(
-            metavar="[FUNCTION]...",
+            metavar="FUNCTION",
             help="Names, or FILE.py:NAME or MODULE:NAME for your own. Default: all built-in ones.",
         ),
     ] = None,

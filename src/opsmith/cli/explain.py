@@ -15,7 +15,8 @@ from opsmith.core.spec import TensorSpec
 from opsmith.toolchain.plans import Plan, planned
 
 # float16[8,4096], or float16:8x4096 which no shell expands. Strides may follow, as @[1,8] or @1x8.
-TENSOR = re.compile(r"([a-z]+\d*)\s*(?::|(?=\[))\[?([-\d\sx,]*)\]?(?:@\[?([-\d\sx,]*)\]?)?")
+SIZES = r"(\[[-\d\s,x]*\]|[-\d,x]*)"
+TENSOR = re.compile(rf"([a-z]+\d*)\s*(?::|(?=\[)){SIZES}(?:@{SIZES})?")
 WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -54,7 +55,7 @@ def explain(
     arguments: Annotated[
         list[str] | None,
         Argument(
-            metavar="[ARGUMENT]...",
+            metavar="ARGUMENT",
             help="VALUE or NAME=VALUE. A tensor is DTYPE[SHAPE], or DTYPE[SHAPE]@[STRIDES].",
         ),
     ] = None,

@@ -17,7 +17,7 @@ def summary(names: Sequence[str]) -> str:
 
 def ops(
     functions: Annotated[
-        list[str] | None, Argument(metavar="[FUNCTION]...", help="Default: all built-in ones.")
+        list[str] | None, Argument(metavar="FUNCTION", help="Default: all built-in ones.")
     ] = None,
     target: Annotated[
         list[str] | None,

@@ -28,6 +28,7 @@ class Primitive:
 
 where = Primitive("where")  # (condition, chosen, other)
 quick_log = Primitive("quick_log")  # `log`, but near 1 its error may be absolute, not relative
+quotient = Primitive("quotient")  # (a, b): a / b, correctly rounded
 like = Primitive("like")  # (block, number): the number in the block's dtype
 log, exp, sqrt, floor = map(Primitive, ("log", "exp", "sqrt", "floor"))
 sin, cos, erf = map(Primitive, ("sin", "cos", "erf"))
@@ -75,6 +76,11 @@ def source_of(formula: Formula) -> str:
     parts = [source_of(value) for value in used.values() if isinstance(value, FunctionType)]
     parts += [f"{n} = float('{value}')\n" for n, value in used.items() if isinstance(value, float)]
     return "".join([*parts, inspect.getsource(formula)])
+
+
+def quick_quotient(a: Block, b: Block) -> Block:
+    """On a GPU a float32 quotient may be off in its last two bits."""
+    return a / b
 
 
 def by_width(single: Block, double: Block) -> Block:

@@ -2,6 +2,7 @@
 
 import builtins
 import linecache
+import sys
 import traceback
 from collections.abc import Callable
 from types import CellType, FunctionType, ModuleType
@@ -10,7 +11,7 @@ from typing import Any
 from opsmith.core import symbols
 from opsmith.core.scalar_math import SUBSTITUTES
 
-# Frames of these packages are never the place to send a user to.
+# These run as they are, and their frames are never the place to send a user to.
 LIBRARIES = ("opsmith.core", "opsmith.ops.formulas", "opsmith.runtime", "numpy", "torch")
 
 
@@ -42,7 +43,7 @@ class Scope(dict[str, Any]):
 
 
 def is_library(module: Any) -> bool:
-    return f"{module}.".startswith(tuple(f"{name}." for name in LIBRARIES))
+    return module == "opsmith" or f"{module}.".startswith(tuple(f"{name}." for name in LIBRARIES))
 
 
 def symbolic(value: Any) -> Any:
@@ -70,13 +71,12 @@ def symbolic(value: Any) -> Any:
 
 
 def error_in(formula: Callable[..., Any], error: Exception) -> FormulaError:
-    places = [(formula.__code__.co_filename, formula.__code__.co_firstlineno)]
-    places += [
-        (frame.f_code.co_filename, line)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if not is_library(frame.f_globals.get("__name__"))
-    ]
-    file, line = places[-1]
+    file, line = formula.__code__.co_filename, formula.__code__.co_firstlineno
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        own = frame.f_code.co_filename
+        is_installed = own.startswith((sys.prefix, sys.base_prefix, "<opsmith")) and own != file
+        if not is_installed and not is_library(frame.f_globals.get("__name__")):
+            file, line = own, number
     text = linecache.getline(file, line).strip()
     shown = f"`{text}`" if text else "this line"
     return FormulaError(f'File "{file}", line {line}: cannot compile {shown}: {error}')

@@ -82,6 +82,14 @@ def power(x: Any, y: Any) -> Any:
     return where((y == 0) | (x == 1), 1, where(x < 0, signed, size))
 
 
+def floored_division(a: Any, b: Any) -> tuple[Any, Any]:
+    """The quotient may round up to a whole number, as 1 / 0.1 does; the remainder tells."""
+    whole = floor(a / b)
+    rest = fma(-whole, b, a)
+    overshoots = rest * copysign(1, b) < 0
+    return whole - overshoots, where(overshoots, rest + b, rest)
+
+
 def hypot(a: Any, b: Any) -> Any:
     large, small = maximum(abs(a), abs(b)), minimum(abs(a), abs(b))
     scaled = large * sqrt(1 + power(small / large, 2))
@@ -109,8 +117,9 @@ def extreme(beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 
 define("pow", power)
-define("floordiv", lambda a, b: floor(a / b))
-define("mod", lambda a, b: a - b * floor(a / b))
+define("truediv", primitive("quotient", 2))
+define("floordiv", lambda a, b: floored_division(a, b)[0])
+define("mod", lambda a, b: floored_division(a, b)[1])
 
 # By the names that they have in `math`, NumPy or the built-ins.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -122,7 +131,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cosh": cosh,
     "erf": erf,
     "exp": exp,
-    "exp2": lambda x: exp((x - floor(x)) * math.log(2) + floor(x) * math.log(2)),
+    "exp2": lambda x: exp(x * math.log(2)),
     "expm1": expm1,
     "float": numeric,
     "floor": floor,
@@ -174,15 +183,17 @@ SUBSTITUTES |= {
     id(lang.where): where,
     id(lang.fma): fma,
     id(lang.quick_log): primitive("quick_log"),
+    id(lang.quick_quotient): functools.partial(make, "{} / {}"),
     id(lang.twice_atanh): primitive("twice_atanh"),
 }
 
-# For a symbol y made of the operands: its derivative by each of them. Others are flat.
+# For a symbol y made of the operands: its derivative by each of them.
 SLOPES: dict[str, Callable[..., tuple[Any, ...]]] = {
     "{} + {}": lambda y, a, b: (1, 1),
     "{} - {}": lambda y, a, b: (1, -1),
     "{} * {}": lambda y, a, b: (b, a),
-    "{} / {}": lambda y, a, b: (1 / b, -y / b),
+    "floor({})": lambda y, x: (0,),
+    "quotient({}, {})": lambda y, a, b: (1 / b, -y / b),
     "fma({}, {}, {})": lambda y, a, b, c: (b, a, 1),
     "absolute({})": lambda y, x: (FUNCTIONS["sign"](x),),
     "copysign({}, {})": lambda y, a, b: (copysign(1, a) * copysign(1, b), 0),
@@ -206,7 +217,7 @@ def derivative(result: Any, by: Symbol) -> Any:
             slopes[id(made)] = where(made.operands[0], *filled[1:])
         elif made.template.startswith("by_width"):
             slopes[id(made)] = by_width(*filled)
-        elif made.template in SLOPES:
+        else:
             outer = SLOPES[made.template](made, *made.operands)
             slopes[id(made)] = sum(
                 a * b for a, b in zip(outer, inner, strict=True) if b is not None

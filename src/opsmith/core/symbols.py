@@ -115,7 +115,7 @@ def define(name: str, function: Callable[[Any, Any], Any]) -> None:
     setattr(Symbol, f"__r{name}__", lambda a, b: function(b, a))
 
 
-for _name, _sign in {"add": "+", "sub": "-", "mul": "*", "truediv": "/"}.items():
+for _name, _sign in {"add": "+", "sub": "-", "mul": "*"}.items():
     define(_name, lambda a, b, t=f"{{}} {_sign} {{}}": make(t, a, b))  # type: ignore[misc]
 for _name, _sign in {"and": "&", "or": "|", "xor": "^"}.items():
     define(_name, lambda a, b, t=f"{{}} {_sign} {{}}": logic(t, a, b))  # type: ignore[misc]

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from opsmith.core.lang import Block, fma, quick_log, twice_atanh, where
+from opsmith.core.lang import Block, fma, quick_log, quick_quotient, twice_atanh, where
 from opsmith.core.view import View
 from opsmith.families.map import Map
 from opsmith.ops.checks import broadcast_shape, has_shape, non_negative
@@ -54,7 +54,7 @@ def logit(x: Any, eps: Any = None) -> Any:
     z = where(x < eps, eps, where(x > 1 - eps, 1 - eps, x))
     t = fma(z, 2.0, -1.0)
     # Near a half the ratio rounds to about 1 and loses the digits that t still has.
-    return twice_atanh(t) if t * t < 1 / 16 else quick_log(z / (1 - z))
+    return twice_atanh(t) if t * t < 1 / 16 else quick_log(quick_quotient(z, 1 - z))
 
 
 def check_dy(x: View, dy: View, eps: float | None) -> dict[str, float]:
@@ -69,7 +69,8 @@ def logit_grad(x: Any, dy: Any, eps: Any = None) -> Any:
     It is 0 outside [eps, 1 - eps]; with no `eps` or a negative one, it is NaN outside [0, 1].
     """
     low = max(eps, 0)
-    return where((x < low) | (x > 1 - low), where(eps < 0, math.nan, 0), dy / (x * (1 - x)))
+    outside = where(eps < 0, math.nan, 0)
+    return where((x < low) | (x > 1 - low), outside, quick_quotient(dy, x * (1 - x)))
 
 
 logit.gradients = {"x": logit_grad}

@@ -66,8 +66,10 @@ class Elementwise(Declaration[P]):
         def lower(**arguments: Any) -> Lowered:
             arguments |= (prepare and prepare(**arguments)) or {}
             tensors = [arguments[name] for name in self.operands]
-            scalars = {n: arguments[n] for n in self.attributes if arguments[n] is not None}
-            return arithmetic(self.formula(*scalars), tensors, scalars.values())
+            scalars = [arguments[name] for name in self.attributes]
+            fixed = [... if type(value) is float else value for value in scalars]
+            numbers = (value for value in scalars if type(value) is float)
+            return arithmetic(self.formula(*fixed), tensors, numbers)
 
         lower.__name__, lower.__doc__ = name, origin.__doc__
         lower.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -76,18 +78,21 @@ class Elementwise(Declaration[P]):
         # Traced once, so that a global that changes later cannot split a process's results.
         self.formula = functools.cache(self.trace)
 
-    def trace(self, *given: str) -> Formula:
-        """The formula of the tensors and the `given` attributes. The others are None."""
+    def trace(self, *fixed: Any) -> Formula:
+        """The formula for attributes that are each None, True, False or `...`, any number."""
         from opsmith.core import scalar_code, symbols
 
         count = len(self.operands)
 
         def run(*values: Any) -> Any:
-            scalars = dict.fromkeys(self.attributes) | dict(zip(given, values[count:], strict=True))
-            return self.evaluate(*values[:count], **scalars)
+            numbers = iter(values[count:])
+            scalars = (next(numbers) if value is ... else value for value in fixed)
+            return self.evaluate(
+                *values[:count], **dict(zip(self.attributes, scalars, strict=True))
+            )
 
         try:
-            return symbols.traced(run, count + len(given), self.name)
+            return symbols.traced(run, count + fixed.count(...), self.name)
         except Exception as error:
             raise scalar_code.error_in(self.origin, error) from error
 

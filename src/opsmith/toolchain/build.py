@@ -153,8 +153,8 @@ class Build:
         if not (folder / bundles.MANIFEST).exists():
             return {}
         with contextlib.suppress(ValueError):
-            manifest = bundles.read_manifest(folder, self.arch)
-            if all(manifest[name] == value for name, value in self.facts.items()):
+            manifest = bundles.read_manifest(folder)
+            if (self.facts | {"target": self.arch}).items() <= manifest.items():
                 return manifest
         shutil.rmtree(folder / bundles.BINARIES, ignore_errors=True)
         for config in (*folder.glob("*_binary.json"), *folder.glob("*_simplified_key.ini")):

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any
 
@@ -34,19 +34,21 @@ class Plan:
     declaration: Declaration[Any]
     arguments: Mapping[str, Any]  # with specs for tensors
     device: str
+    device_name: str  # as the caller's specs have it, which may leave the index out
     chip: chips.Chip | None
     recipe: planning.Plan
     bindings: dict[Hashable, Run] = field(default_factory=dict)
 
     @property
     def inputs(self) -> Mapping[str, TensorSpec]:
-        return self.recipe.inputs
+        return {name: replace(s, device=self.device_name) for name, s in self.recipe.inputs.items()}
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
         """The specs of the results. For a call in place, that of the tensor it changes."""
         mutated = self.recipe.mutated
-        return (self.inputs[mutated],) if mutated else self.recipe.outputs
+        found = (self.recipe.inputs[mutated],) if mutated else self.recipe.outputs
+        return tuple(replace(spec, device=self.device_name) for spec in found)
 
     @property
     def workspace_size(self) -> int:
@@ -93,12 +95,12 @@ class Plan:
         with naming(self.recipe.function):
             if self.device == specs.NPU:
                 raise ValueError("this plan is for an NPU, and opsmith cannot run on one")
-            given = self.named(tensors, by_name)
+            given, operands = self.named(tensors, by_name), self.declaration.operands
             handle = specs.checked_stream(stream, self.device)
             with specs.on_stream(handle, self.device):
                 arrays = {
-                    name: specs.fitting(given[name], name, spec, name == self.recipe.mutated)
-                    for name, spec in self.inputs.items()
+                    name: specs.fitting(given[name], name, spec, operands[name].role)
+                    for name, spec in self.recipe.inputs.items()
                 }
                 lent = self.lent(given, out, workspace)
             leaders = [given[name] for name in self.declaration.data if name in given]
@@ -140,10 +142,11 @@ class Plan:
         return finish
 
     def named(self, tensors: Sequence[Any], by_name: Mapping[str, Any]) -> dict[str, Any]:
-        given = dict(zip(self.inputs, tensors, strict=False), **by_name)
-        if given.keys() != self.inputs.keys() or len(given) != len(tensors) + len(by_name):
+        names = self.recipe.inputs.keys()
+        given = dict(zip(names, tensors, strict=False), **by_name)
+        if given.keys() != names or len(given) != len(tensors) + len(by_name):
             raise TypeError(
-                f"this plan takes the tensors ({', '.join(self.inputs)}); "
+                f"this plan takes the tensors ({', '.join(names)}); "
                 "its other arguments were fixed when it was made"
             )
         return given
@@ -157,8 +160,8 @@ class Plan:
         elif out is not None:
             if len(outs) != len(self.outputs):
                 raise ValueError(f"out holds {len(outs)} tensors; it must hold {len(self.outputs)}")
-            for i, (array, spec) in enumerate(zip(outs, self.outputs, strict=True)):
-                lent[f"out{i}"] = specs.fitting(array, "out", spec, is_written=True)
+            for i, (array, spec) in enumerate(zip(outs, self.recipe.outputs, strict=True)):
+                lent[f"out{i}"] = specs.fitting(array, "out", spec)
         if workspace is not None and self.workspace_size:
             array = specs.array_of(workspace, "workspace")
             found = kind_for(array).spec(array)
@@ -173,7 +176,7 @@ class Plan:
 
     def with_copy(self, *values: Any, position: int) -> Any:
         """An operand overlaps the tensor that is being changed, so an eager call copies it."""
-        count = len(self.inputs)
+        count = len(self.recipe.inputs)
         handle = values[-1] if isinstance(values[-1], int) else None
         with specs.on_stream(handle, self.device):
             return eager.function(self.declaration)(*values[:count])
@@ -234,11 +237,13 @@ def planned(
     target = specs.target_for(device, unit)
     # Printed values tell apart those that Python calls equal, such as 1 and True, or 0.0 and -0.0.
     values = [v if isinstance(v, TensorSpec) else repr(v) for v in arguments.values()]
-    key = (declaration, device, target, unit, staged, *values, *outputs)
+    spelled = next((v.device for v in given.values() if isinstance(v, TensorSpec)), device)
+    key = (declaration, device, spelled, target, unit, staged, *values, *outputs)
     with eager.planning:
         if key not in recent:
             recipe = planning.make_plan(declaration, arguments, device, target, outputs, staged)
             if len(recent) >= eager.PLANS_PER_FUNCTION:
                 del recent[next(iter(recent))]
-            recent[key] = Plan(declaration, MappingProxyType(arguments), device, unit, recipe)
+            fixed = MappingProxyType(arguments)
+            recent[key] = Plan(declaration, fixed, device, spelled, unit, recipe)
         return recent[key]

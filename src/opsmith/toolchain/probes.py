@@ -1,7 +1,7 @@
 """Calls whose plans show which binaries an operator needs. They are planned, never run."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,8 +79,10 @@ def slices(s: Sample) -> list[tuple[tuple[int, ...], ...]]:
 
 
 def ranges(s: Sample) -> Calls:
-    limit = min(s.size, 100) if s.dtype.itemsize < 8 else s.size
-    return [(0, limit, 1, s.dtype), (0.5, limit, limit / s.size, s.dtype)]
+    limit = min(s.size, int(dtypes.limits(s.dtype)[1]))
+    # Fractions are computed in float64, and an integer result is then a conversion.
+    starts = (0, 0.5) if dtypes.FLOAT64 in s.fills else (0,)
+    return [(start, limit, 1, s.dtype) for start in starts]
 
 
 def masked_fill(s: Sample) -> Calls:
@@ -134,9 +136,10 @@ def calls(declaration: Declaration[Any], sample: Sample) -> Iterator[dict[str, A
         for arguments in PROBES[declaration.name](sample):
             yield defaults | dict(zip(parameters, arguments, strict=False))
         return
-    # Only whether an attribute is None can change the formula.
-    choices: list[Sequence[Any]] = [
-        [sample.data()] if name in declaration.operands else [1, None] if default is None else [1]
+    # Only a flag, or whether an attribute is None, can change the formula.
+    values: dict[type, list[Any]] = {bool: [False, True], type(None): [1, None]}
+    choices = [
+        [sample.data()] if name in declaration.operands else values.get(type(default), [1])
         for name, default in defaults.items()
     ]
     for arguments in itertools.product(*choices):

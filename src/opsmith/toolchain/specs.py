@@ -101,9 +101,13 @@ def described(
     return arguments, device
 
 
-def fitting(value: Any, name: str, planned: TensorSpec, is_written: bool = False) -> Any:
+def fitting(value: Any, name: str, planned: TensorSpec, role: Role = Role.MUTABLE) -> Any:
     """`value` as an array that kernels can read, if it is like the tensor that was planned for."""
-    if not is_written and isinstance(value, list | tuple | int | float | np.generic):
+    if role is not Role.MUTABLE and isinstance(value, list | tuple | int | float | np.generic):
+        if role is Role.INDEX:
+            own = lists.as_indices(value, name, (planned.dtype,)).dtype
+            if own != planned.dtype and not {own, planned.dtype} <= set(dtypes.INTEGERS):
+                raise ValueError(f"{name} is a list of {own}; the plan is for {planned}")
         kind = NUMPY if planned.device == "cpu" else torch_kind()
         value = kind.from_numpy(lists.as_data(value, name, planned.dtype), planned.device)
     array = array_of(value, name)

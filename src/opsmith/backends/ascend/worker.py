@@ -8,6 +8,7 @@ import importlib
 import importlib.metadata
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -86,8 +87,8 @@ def answer(job: dict[str, Any], arch: str, language: Any) -> dict[str, str]:
     try:
         return {"mlir": to_hivm(to_linalg(job, arch, language), arch)}
     except subprocess.CalledProcessError as error:
-        lines = [line for line in error.stderr.decode().splitlines() if "error" in line.lower()]
-        cause = lines[0].rpartition("error: ")[2] if lines else f"status {error.returncode}"
+        causes = re.findall("error: (.*)", error.stderr.decode())
+        cause = causes[-1] if causes else f"the compiler ended with status {error.returncode}"
     except triton.CompilationError as error:
         while isinstance(error.__cause__, Exception):
             error = error.__cause__

@@ -80,6 +80,7 @@ PRIMITIVES = {
     "where": where,
     "fma": fma,
     "like": like,
+    "quotient": lang.quick_quotient,
     "is_double": lambda x: x.dtype == FLOAT64,
     "log": log,
     "quick_log": log,

@@ -30,6 +30,11 @@ def like(block: Block, NUMBER: Const) -> Block:
 
 
 @triton.jit
+def quotient(a: Block, b: Block) -> Block:
+    return a / b if a.dtype == tl.float64 else tl.div_rn(a, b)
+
+
+@triton.jit
 def sqrt(x: Block) -> Block:
     return tl.sqrt(x) if x.dtype == tl.float64 else tl.sqrt_rn(x)
 

@@ -3,11 +3,11 @@
 from collections.abc import Generator
 from typing import Any
 
-from opsmith.core.dtypes import FLOATS, INT64
-from opsmith.core.lang import Block
+from opsmith.core.dtypes import FLOATS, INT64, signed
+from opsmith.core.lang import Block, where
 from opsmith.core.spec import dense_strides
 from opsmith.core.view import Constant, View
-from opsmith.families.combiners import PRODUCT, WIDE_PRODUCT, Combiner
+from opsmith.families.combiners import MAXIMUM, PRODUCT, WIDE_PRODUCT, Combiner
 from opsmith.families.general.launches import loosened, portable
 from opsmith.families.general.maps import check_points, located
 from opsmith.families.general.ranks import merge_sort
@@ -27,15 +27,25 @@ def latest(a: Block, b: Block) -> Block:
     return b
 
 
+def unsigned_maximum(a: Block, b: Block) -> Block:
+    """Of unsigned integers that are read as signed ones, which alone Ascend compares."""
+    return where((a >= b) != ((a ^ b) < 0), a, b)
+
+
+def unsigned_minimum(a: Block, b: Block) -> Block:
+    return a ^ b ^ unsigned_maximum(a, b)
+
+
 def arithmetic(combiner: Combiner, like: View, target: Target) -> dict[str, Any]:
     """Float products carry an exponent of their own, and Ascend has no float64."""
     combiner = PRODUCT if combiner is WIDE_PRODUCT else combiner
     accumulator = combiner.accumulator(like.dtype, target, serial=target.arch.startswith("sm_"))
-    return {
-        "neutral": combiner.identity(accumulator),
-        "COMBINE": combiner.formula,
-        "SCALED": combiner is PRODUCT and like.dtype in FLOATS,
-    }
+    neutral, formula = combiner.identity(accumulator), combiner.formula
+    if accumulator.kind == "u":
+        neutral = Constant(neutral.pattern, signed(accumulator.itemsize))
+        formula = unsigned_maximum if combiner is MAXIMUM else unsigned_minimum
+    is_scaled = combiner is PRODUCT and like.dtype in FLOATS
+    return {"neutral": neutral, "COMBINE": formula, "SCALED": is_scaled}
 
 
 def fold(
