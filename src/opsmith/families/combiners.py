@@ -27,10 +27,9 @@ BEYOND_FLOAT32 = 1e150  # two of these still multiply to a float64
 def multiply_finitely(a: Block, b: Block) -> Block:
     """A product that stops short of infinity, so that a zero before it still gives zero."""
     product = a * b
-    overflows = (product * product > BEYOND_FLOAT32 * BEYOND_FLOAT32) & (product - product == 0)
-    return where(
-        overflows, where(product > 0, product * 0 + BEYOND_FLOAT32, -BEYOND_FLOAT32), product
-    )
+    limit = (a - a) + (b - b + BEYOND_FLOAT32)  # beside an infinity it is NaN, which caps nothing
+    capped = where(product > limit, limit, product)
+    return where(capped < -limit, -limit, capped)
 
 
 def maximum(a: Block, b: Block) -> Block:

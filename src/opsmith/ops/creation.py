@@ -7,6 +7,7 @@ from opsmith.core.dtypes import FLOAT64, FLOATS, INT64
 from opsmith.core.lang import Block, where
 from opsmith.core.view import Constant, View
 from opsmith.families.map import Map, Position
+from opsmith.families.map.marks import Marks
 from opsmith.ops.attributes import number
 from opsmith.ops.checks import axis_of, has_shape, non_negative
 from opsmith.ops.declaration import (
@@ -52,7 +53,8 @@ def one_hot(
     off, off_steps = converted(off_value, out.dtype, "off_value")
     operands = (index, Position(axis), on.bits(), off.bits())
     fill = Map(one_hot_formula, out.bits(), operands, widens=True)
-    return Lowered(out, *on_steps, *off_steps, fill)
+    is_last = axis == indices.ndim
+    return Lowered(out, *on_steps, *off_steps, Marks(fill, indices) if is_last else fill)
 
 
 def range_formula(position: Block, start: Block, delta: Block) -> Block:

@@ -242,6 +242,14 @@ def store(
 ) -> None:
     """The inverse of `load`. Whole blocks bypass the caches if it `streams`."""
     lanes, raw = block.lanes, narrow(block, pointer.dtype)
+    if isinstance(step, int) and step > 1 and has_feature("avx512bw"):
+        wanted = first(lanes if count is None else count, lanes)
+        for start in range(0, lanes * step, lanes):
+            places = range(start, start + lanes)
+            picks = [place // step for place in places]
+            is_item: Any = constant([place % step == 0 for place in places], BOOL)
+            store_raw(pointer + start, raw.shuffle(picks), wanted.shuffle(picks) & is_item)
+        return
     if not isinstance(step, int) or abs(step) != 1:
         whole_or_part(count, lanes, lambda count: write_each(pointer, raw, count, step))
         return

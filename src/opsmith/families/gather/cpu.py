@@ -5,11 +5,17 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from opsmith.core.dtypes import UINT8
 from opsmith.core.spec import Shape
-from opsmith.core.view import View, merge_axes
+from opsmith.core.view import merge_axes
 from opsmith.families.launch import Launch, Target, cdiv, launch
-from opsmith.families.map.cpu import CACHED_BYTES, LINE_BYTES, shuffled, streams, walk_table
+from opsmith.families.map.cpu import (
+    CACHED_BYTES,
+    LINE_BYTES,
+    as_bytes,
+    shuffled,
+    streams,
+    walk_table,
+)
 
 if TYPE_CHECKING:
     from opsmith.families.gather import Gather
@@ -45,9 +51,6 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
 
     def in_bytes(steps: Shape) -> Shape:
         return tuple(step * size for step in steps)
-
-    def as_bytes(view: View) -> View:
-        return View(view.buffer, UINT8, (), (), view.offset * size)
 
     total = math.prod(shape)
     tasks, chunk = target.share(total, 2 * row_bytes + 16)

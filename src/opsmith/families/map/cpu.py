@@ -7,13 +7,24 @@ and each cache line is fetched once.
 from __future__ import annotations
 
 import math
+from collections.abc import Generator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from opsmith.core.dtypes import UINT8
 from opsmith.core.lang import COSTLY, identity
 from opsmith.core.spec import Shape
 from opsmith.core.view import View, merge_axes
-from opsmith.families.launch import Fixed, Launch, Launches, Table, Target, cdiv, launch
+from opsmith.families.launch import (
+    Fixed,
+    Launch,
+    Launches,
+    Table,
+    Target,
+    cdiv,
+    launch,
+    power_of_two,
+)
 
 if TYPE_CHECKING:
     from opsmith.families.map.spread import Axis
@@ -26,6 +37,7 @@ STREAMED_BYTES = 16 << 20
 # A kernel reads these strides with wide loads and shuffles.
 SHUFFLED_STEPS = (-2, -1, 0, 1, 2, 3)
 LONGEST_GROUP = 4
+SHORT_ROW_BYTES, LONG_ROW_BYTES = 256, 1 << 14
 # The most items in a run that is made of short axes, or that crosses the rows of an operand.
 RUN = 256
 ITEM_LANES = 16  # of a vector that is read item by item
@@ -52,8 +64,11 @@ def shuffled(step: int) -> int | Fixed:
 def tile(
     out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any], target: Target
 ) -> Launches:
+    shape, strides, shared = yield from without_slow_repeats(shape, strides, shared, target)
     inner, size = shape[-1], out.dtype.itemsize
-    if len(shape) == 1:
+    if is_long_copy(out, shape, strides, shared):
+        yield long_copies(out, shape, strides, shared["operands"][0], target)
+    elif len(shape) == 1:
         yield walk(out, shape, strides, shared, target)
     elif (
         inner <= LONGEST_GROUP
@@ -67,6 +82,17 @@ def tile(
         outer = [s[:-1] for s in strides]
         steps = [Fixed(s[-1]) for s in outer]
         yield walk(out, shape[:-1], outer, shared, target, steps, groups)
+    elif (
+        inner * size <= SHORT_ROW_BYTES
+        and inner > 2
+        and shape[-2] >= 4
+        and not (
+            shared["IS_BAD"] or is_costly(shared) or (streams(out) and inner * size > LINE_BYTES)
+        )
+        and all(s[-1] in SHUFFLED_STEPS for s in strides)
+        and inner <= 64
+    ):
+        yield short_rows(out, shape, strides, shared, target)
     elif is_short(shape, strides):
         axis = max((a for a in range(len(shape)) if math.prod(shape[a:]) >= RUN // 4), default=0)
         yield from in_blocks(out, shape, strides, axis, shared, target)
@@ -76,10 +102,81 @@ def tile(
         yield walk(out, shape, strides, shared, target)
 
 
+def is_costly(shared: dict[str, Any]) -> bool:
+    return bool(COSTLY.intersection(shared["FORMULA"].__code__.co_names))
+
+
+def copying(source: Any) -> dict[str, Any]:
+    return {
+        "operands": (source,),
+        "FORMULA": identity,
+        "IS_BAD": None,
+        "limits": None,
+        "fault": None,
+    }
+
+
+def without_slow_repeats(
+    shape: Shape, strides: list[Shape], shared: dict[str, Any], target: Target
+) -> Generator[Launch, None, tuple[Shape, list[Shape], dict[str, Any]]]:
+    """Make a dense copy of each operand that is slow to read and would be read several times."""
+    operands, strides = list(shared["operands"]), list(strides)
+    for i, (operand, steps) in enumerate(zip(operands, strides[1:], strict=True)):
+        own = tuple(size if step else 1 for size, step in zip(shape, steps, strict=True))
+        is_repeated = math.prod(shape) >= max(3 * math.prod(own), 1 << 12)
+        if isinstance(operand, View) and is_repeated and steps[-1] not in (-1, 0, 1):
+            dense = View.new(own, operand.dtype)
+            merged, between = merge_axes(own, [dense.strides, steps])
+            yield from tile(dense.bits(), merged, between, copying(operand.bits()), target)
+            operands[i], strides[i + 1] = dense, dense.broadcast_to(shape).strides
+    return (*merge_axes(shape, strides), shared | {"operands": tuple(operands)})
+
+
+def is_long_copy(out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any]) -> bool:
+    source = shared["operands"][0]
+    is_copy = shared["FORMULA"] is identity and isinstance(source, View) and not shared["IS_BAD"]
+    is_long = shape[-1] * out.dtype.itemsize >= LONG_ROW_BYTES and not streams(out)
+    return is_copy and is_long and source.dtype == out.dtype and all(s[-1] == 1 for s in strides)
+
+
+def long_copies(
+    out: View, shape: Shape, strides: list[Shape], source: View, target: Target
+) -> Launch:
+    size = out.dtype.itemsize
+    shape = (*shape[:-1], shape[-1] * size)
+    axes = walk_table(shape, [(*(step * size for step in s[:-1]), 1) for s in strides])
+    tasks, chunk = target.share(math.prod(shape), 1)
+    ends = {"out": as_bytes(out), "source": as_bytes(source)}
+    return launch("map.long_copies", tasks, axes=axes, total=math.prod(shape), chunk=chunk, **ends)
+
+
+def as_bytes(view: View) -> View:
+    return View(view.buffer, UINT8, (), (), view.offset * view.dtype.itemsize)
+
+
+def short_rows(
+    out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any], target: Target
+) -> Launch:
+    rows, size = math.prod(shape[:-1]), out.dtype.itemsize
+    tasks, chunk = target.share(rows, max(2 * shape[-1] * size, LINE_BYTES))
+    return launch(
+        "map.short_rows",
+        tasks,
+        out=out,
+        operands=shared["operands"],
+        steps=tuple(Fixed(s[-1]) for s in strides),
+        axes=walk_table(shape, strides),
+        total=rows,
+        chunk=chunk,
+        FORMULA=shared["FORMULA"],
+        GROUPS=((0,),) * len(strides),
+        LANES=max(16 // size, power_of_two(shape[-1])),
+    )
+
+
 def number_offsets(out: View, strides: Shape, target: Target) -> Launches:
     """Fill `out` with the offsets that its items would have under other strides."""
-    shared = {"operands": (0,), "FORMULA": identity, "IS_BAD": None, "limits": None, "fault": None}
-    yield walk(out, out.shape, [out.strides, strides], shared, target)
+    yield walk(out, out.shape, [out.strides, strides], copying(0), target)
 
 
 def is_short(shape: Shape, strides: list[Shape]) -> bool:
@@ -175,8 +272,7 @@ def walk(
     groups = groups or [(0,)] * len(strides)
     by_item = not all(isinstance(step, Fixed) for step in steps)
     # An item costs as much as moving this many bytes.
-    is_costly = COSTLY.intersection(shared["FORMULA"].__code__.co_names)
-    cost = 32 if is_costly else max(2 * size, 16 * by_item)
+    cost = 32 if is_costly(shared) else max(2 * size, 16 * by_item)
     tasks, chunk = target.share(total, cost * len(groups[0]))
     is_plain = steps[0] == Fixed(1) and len(groups[0]) == 1
     is_large = out.buffer.nbytes > 2 * CACHED_BYTES

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from opsmith.core.dtypes import FLOAT64, INT64
 from opsmith.core.view import Constant, View
-from opsmith.families.launch import Launch, Launches, Target, cdiv, launch, power_of_two
+from opsmith.families.launch import Fixed, Launch, Launches, Target, cdiv, launch, power_of_two
 from opsmith.families.map import fill
 from opsmith.families.map.cpu import LINE_BYTES, shuffled, streams
 
@@ -112,6 +112,8 @@ def rows(
         "LANES": lanes,
         "STREAMS": fills_lines(out, n) and lanes * size >= 16,
     }
+    if lanes == 1 and n < 6:
+        shared["n"] = Fixed(n)  # unrolled
     if chains and outer < FEW_ROWS and n >= 4 * LINK and not scan.multiplies_floats:
         links = yield from new_links(outer * cdiv(n, LINK), 8, target)  # a cache line each
         yield launch(

@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 Rows: TypeAlias = tuple[Any, Any, Any]
 
 MOST_TABLES = 16
-BLOCK = 16  # places that are widened together
 # Tasks share a row if each gets this much of it.
 STRIP_BYTES = 1 << 12
 # Rows are asked for up to this many ahead, but no further than these bytes.
@@ -197,21 +196,21 @@ def by_widening(scatter: Scatter, target: Target) -> Launches:
     """The same with wider totals, a column at a time."""
     assert scatter.combiner is not None
     places, owners = scatter.at.places, owners_of(scatter, target)
-    blocks = cdiv(places, BLOCK)
-    room = min(blocks, scatter.at.count) + 1
+    shift = 8 if places <= 4 * scatter.at.count else 4  # of the places that are widened together
+    blocks = cdiv(places, 1 << shift)
+    room = min(blocks, scatter.at.count)
     yield from prepared(scatter, target)
-    # An owner has whole cache lines of marks.
-    points = yield from listing(scatter, target, owners, (BLOCK * LINE_BYTES - 1).bit_length())
+    points = yield from listing(scatter, target, owners, shift=10)
     marks = View.new([blocks], UINT8)
     shared = {
         "places": places,
         "ahead": in_strips(scatter, target)["ahead"],
-        "totals": View.new([blocks, BLOCK], scatter.neutral(target).dtype),
+        "totals": View.new([blocks, 1 << shift], scatter.neutral(target).dtype),
         "marks": marks,
         "blocks": View.new([owners, room], counter_for(blocks)),
         "room": room,
         "MERGE": scatter.merge or scatter.combiner.formula,
-        "BLOCK": BLOCK,
+        "shift": shift,
     }
     out = yield from grouped(scatter.out, target, len(scatter.at.bounds))
     updates = yield from grouped(scatter.updates, target, len(scatter.at.shape))

@@ -15,8 +15,8 @@ BATCH_ROOM = BATCH + 2 * AHEAD
 
 def rows(
     task: int, out: Any, source: Any, index: Any, index_step: int, axes: Any, fault: Any,
-    row_bytes: int, item_step: Any, walk_axes: Any, total: int, chunk: int, next_table: int, next_bytes: int,
-    PIECE: int, WHOLE: bool, PREFETCH: bool, STREAMS: bool, LANES: int,
+    row_bytes: int, item_step: Any, walk_axes: Any, total: int, chunk: int, next_table: int,
+    next_bytes: int, PIECE: int, WHOLE: bool, PREFETCH: bool, STREAMS: bool, LANES: int,
 ) -> None:  # fmt: skip
     """Copy `row_bytes` for each point, in pieces of which the last may overlap the one before.
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from opsmith.backends.cpu.blocks import Pointer, constant, traced
 from opsmith.backends.cpu.kernels.coordinates import report
-from opsmith.backends.cpu.kernels.walk import moved, row_strides, seek
+from opsmith.backends.cpu.kernels.walk import moved, row_strides, seek, split
 from opsmith.backends.cpu.memory import (
     first,
     grouped,
@@ -15,7 +15,9 @@ from opsmith.backends.cpu.memory import (
     stack,
     store,
 )
+from opsmith.backends.cpu.threads import call
 from opsmith.backends.cpu.vectors import apply, count_true, dilated, marked_bits, zeros
+from opsmith.backends.cpu.vectors import spread as repeated
 from opsmith.core.dtypes import INT64
 
 
@@ -105,6 +107,50 @@ def strided(
                 done, end = end, length
             row = moved(row, row_steps, 1)
             flat, column, rows_left = flat + length - column, 0, rows_left - 1
+
+
+def short_rows(
+    task: int, out: Any, operands: Any, steps: Any, axes: Any, total: int, chunk: int,
+    FORMULA: Any, GROUPS: Any, LANES: int,
+) -> None:  # fmt: skip
+    """Each row is one block. `total` and `chunk` count rows."""
+    done, stop = task * chunk, min(total, (task + 1) * chunk)
+    columns, row_steps = axes[0], row_strides(axes, steps)
+    while done < stop:
+        row, _, rows_left = seek((out,) + operands, axes, done * columns)
+        for _ in range(min(rows_left, stop - done)):
+            write(
+                row, steps, 0, FORMULA, read(row, steps, GROUPS, 0, LANES, columns), columns, False
+            )
+            row = moved(row, row_steps, 1)
+        done += rows_left
+
+
+def long_copies(task: int, out: Any, source: Any, axes: Any, total: int, chunk: int) -> None:
+    """Rows of bytes, by the C library, which need not read the lines that it overwrites."""
+    flat, stop = task * chunk, min(total, (task + 1) * chunk)
+    while flat < stop:
+        row, column, _ = seek((out, source), axes, flat)
+        length = min(axes[0] - column, stop - flat)
+        call("memcpy", row[0], row[1], length)
+        flat += length
+
+
+def marks(
+    task: int, out: Any, index: Any, index_step: int, on: Any, off: Any, depth: int, total: int,
+    chunk: int, STRETCH: int, LANES: int, STREAMS: bool,
+) -> None:  # fmt: skip
+    start, last = task * chunk, min(total, (task + 1) * chunk)
+    while start < last:
+        # After the first stretch, all start on a cache line.
+        stop = min(last, start + (items_to_line(out + start) or STRETCH))
+        for i in range(start, stop, LANES):
+            store(out + i, repeated(off, LANES), stop - i, 1, STREAMS)
+        for row in range(split(start, depth)[0], split(stop - 1, depth)[0] + 1):
+            column = index[row * index_step]
+            if 0 <= column < depth and start <= row * depth + column < stop:
+                store(out + (row * depth + column), on)
+        start = stop
 
 
 # A stretch of the result is put together on the stack, so that memory is written once.

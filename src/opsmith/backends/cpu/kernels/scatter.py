@@ -4,7 +4,6 @@ from typing import Any
 
 from opsmith.backends.cpu.blocks import Pointer, traced
 from opsmith.backends.cpu.kernels.coordinates import BATCH, BATCH_ROOM, list_points
-from opsmith.backends.cpu.kernels.walk import split
 from opsmith.backends.cpu.memory import get_item, load, prefetch, stack, store
 from opsmith.backends.cpu.vectors import apply, cast, count_true, iota, spread
 
@@ -24,9 +23,17 @@ def read(rows: Any, row: Any, column: Any, inner: Any, lanes: int) -> Any:
 
 
 @traced
+def merged(formula: Any, a: Any, b: Any) -> Any:
+    """A formula's choice between single floats would become a branch; between vectors it cannot."""
+    if a.lanes > 1 or not a.is_float or "where" not in formula.__code__.co_names:
+        return apply(formula, a, b)
+    return apply(formula, a.spread(2), b.spread(2)).intrinsic("arithmetic.fence").shuffle([0])
+
+
+@traced
 def write(out: Any, row: Any, column: Any, inner: Any, block: Any, merge: Any) -> None:
     if merge:
-        block = apply(merge, read(out, row, column, inner, block.lanes), block)
+        block = merged(merge, read(out, row, column, inner, block.lanes), block)
     start, step = columns(out, row, column)
     store(start, block, inner - column, step)
 
@@ -52,7 +59,8 @@ SHORT_BATCH = 256
 def accumulate(
     task: int, totals: Any, marks: Any, marks_stride: int, stride: int, updates: Any, index: Any,
     index_step: int, axes: Any, fault: Any, count: int, places: int, inner: int, neutral: Any,
-    key: Any, owners: Any, chunk: int, COMBINE: Any, KEEPS: Any, WRAP: bool, FILTERS: bool, LANES: int,
+    key: Any, owners: Any, chunk: int, COMBINE: Any, KEEPS: Any, WRAP: bool, FILTERS: bool,
+    LANES: int,
 ) -> None:  # fmt: skip
     """Combine one stretch of the updates, in order, into a table of its own."""
     totals += task * stride
@@ -80,7 +88,7 @@ def accumulate(
                 # An extreme seldom changes, and its place's next update would wait for the store.
                 if KEEPS is not None and count_true(apply(KEEPS, before, items)):
                     continue
-                store(total, apply(COMBINE, before, items), width - column)
+                store(total, merged(COMBINE, before, items), width - column)
 
 
 def finish(
@@ -179,9 +187,9 @@ def direct(
 def widened(
     task: int, out: Any, updates: Any, index: Any, index_step: int, axes: Any, fault: Any,
     count: int, places: int, key: Any, owners: Any, ahead: Any, totals: Any, marks: Any,
-    blocks: Any, room: int, MERGE: Any, WRAP: bool, FILTERS: bool, BLOCK: int,
+    blocks: Any, room: int, shift: int, MERGE: Any, WRAP: bool, FILTERS: bool,
 ) -> None:  # fmt: skip
-    """The same for single items that need wider totals. A block is widened when it is first hit."""
+    """The same for single items that need wider totals. A block is widened at its first hit."""
     own, rows = stack(key, BATCH_ROOM), row_list(FILTERS)
     blocks += task * room
     hit = 0
@@ -190,21 +198,18 @@ def widened(
         found = list_points(own, rows, points, index_step, axes, fault, length, task, owners, WRAP)
         if found < 0:
             return
-        # Listed without a branch, which would be mispredicted.
-        known = hit
         for i in range(found):
-            block = split(own[i], BLOCK)[0]
-            blocks[hit] = block
-            hit += 1 - marks[block]
-            marks[block] = 1
-        for i in range(known, hit):
-            low = blocks[i] * BLOCK
-            store(totals + low, load(out[0] + low * out[1], BLOCK, places - low, out[1]))
-        for i in range(found):
+            place = own[i]
+            block = place >> shift
+            if not marks[block]:
+                marks[block], blocks[hit] = 1, block
+                hit += 1
+                for low in range(block << shift, min(places, block + 1 << shift), 16):
+                    store(totals + low, load(out[0] + low * out[1], 16, places - low, out[1]))
             if ahead is not None:
                 prefetch(totals + own[i + ahead])
-            total, item = totals + own[i], read(updates, start + row_at(rows, i), 0, 1, 1)
-            store(total, apply(MERGE, load(total, 1), cast(item, totals)))
+            item = cast(read(updates, start + row_at(rows, i), 0, 1, 1), totals)
+            store(totals + place, merged(MERGE, load(totals + place, 1), item))
     for i in range(hit):
-        low = blocks[i] * BLOCK
-        store(out[0] + low * out[1], load(totals + low, BLOCK), places - low, out[1])
+        for low in range(blocks[i] << shift, min(places, blocks[i] + 1 << shift), 16):
+            store(out[0] + low * out[1], load(totals + low, 16), places - low, out[1])

@@ -101,6 +101,24 @@ def transposing(
 
 
 @triton.jit
+def marks(
+    out: Block, index: Block, index_step: Block, on: Block, off: Block, depth: Block, total: Block,
+    STRETCH: Const, ROWS: Const,
+) -> None:  # fmt: skip
+    start = program(total) * STRETCH
+    stop, i = tl.minimum(start + STRETCH, total), start + tl.arange(0, STRETCH)
+    row = tl.minimum(start // depth + tl.arange(0, ROWS), (stop - 1) // depth)
+    column = tl.load(index + row * index_step).to(tl.int64)
+    if start + STRETCH <= total:
+        tl.store(out + i, off)
+    else:
+        tl.store(out + i, off, i < total)
+    tl.debug_barrier()
+    mark = row * depth + column
+    tl.store(out + mark, on, (column >= 0) & (column < depth) & (mark >= start) & (mark < stop))
+
+
+@triton.jit
 def pick(coordinate: Block, axis: Block) -> Block:
     """The source's offset for a coordinate of the output, and whether the slice has it."""
     _, start, step, count, stride = axis

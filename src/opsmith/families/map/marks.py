@@ -1,0 +1,43 @@
+"""The map of a deep one-hot: a stretch is filled, then its few marks are set while it is cached."""
+
+from dataclasses import dataclass
+
+from opsmith.core.view import Constant, View
+from opsmith.families.launch import Launches, Target, cdiv, launch, vector_items
+from opsmith.families.map import Map, cpu, grouped
+
+SHORTEST_ROW_BYTES = 128
+STRETCH_BYTES = 1 << 14
+
+
+@dataclass(frozen=True)
+class Marks:
+    plain: Map  # gives the same result item by item; its operands end with `on` and `off`
+    indices: View  # one for each row along the result's last axis
+
+    def tile(self, target: Target) -> Launches:
+        out, (on, off) = self.plain.out, self.plain.operands[-2:]
+        depth, size = out.shape[-1], out.dtype.itemsize
+        if target.is_gpu:
+            is_slow = size < 4 and depth % vector_items(out) != 0
+        else:
+            is_slow = size < 4 or not cpu.streams(out)
+        is_fit = isinstance(on, Constant) and isinstance(off, Constant) and not target.is_prebuilt
+        if not (is_slow and is_fit and out.size and depth * size >= SHORTEST_ROW_BYTES):
+            yield from self.plain.tile(target)
+            return
+        rows = yield from grouped(self.indices, target)
+        stretch = STRETCH_BYTES // size
+        shared = {"out": out, "index": rows, "index_step": rows.strides[0], "on": on, "off": off}
+        sizes = {"depth": depth, "total": out.size, "STRETCH": stretch}
+        if target.is_gpu:
+            most = 2 * STRETCH_BYTES // SHORTEST_ROW_BYTES
+            yield launch(
+                "map.marks", cdiv(out.size, stretch), warps=8, ROWS=most, **shared, **sizes
+            )
+        else:
+            tasks, chunk = target.share(out.size, size)
+            lanes, streams = cpu.LINE_BYTES // size, cpu.streams(out) and depth * size >= 1024
+            yield launch(
+                "map.marks", tasks, chunk=chunk, LANES=lanes, STREAMS=streams, **shared, **sizes
+            )
