@@ -1,5 +1,6 @@
 """Graphs built by hand: the types of node, the passes, users' nodes and wrong inputs."""
 
+import random
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -218,6 +219,35 @@ def test_a_buffer_is_not_reused_while_it_or_a_view_of_it_is_needed(real_kind):
     graph.output(graph.add("Abs", view), kept, *changed)
     results = run(real_kind, graph, np.zeros(40_000, np.float32))
     assert [result.flat[0] for result in results] == [1, 2, -1, -2, -3, 9, 9, 9]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_graph_gives_what_plain_numpy_gives(real_kind, seed):
+    """Views, reuse, folding and stages, mixed. The tensors are large enough to be overwritten."""
+    chance, graph, shape = random.Random(seed), Graph(), (128, 128)
+    x = np.random.default_rng(seed).integers(-9, 9, shape, np.int32)
+    register("Same", lambda x: x)
+    pool, axis = [(graph.input("x"), x), (graph.constant(x + 1), x + 1)], graph.input("axis")
+    for _ in range(12):
+        (a, left), (b, right) = chance.choice(pool[-3:]), chance.choice(pool)
+        changed = left.copy()
+        changed[5] += right[0]
+        row = graph.add("SliceD", b, (0, 0), (1, -1))
+        choices = [
+            (("Sub", a, b), left - right),
+            (("Neg", a), -left),
+            (("Transpose", a), left.T),
+            (("Reshape", graph.add("Reshape", a, (-1,)), shape), left),
+            (("BroadcastTo", row, shape), np.broadcast_to(right[0], shape)),
+            (("InplaceAddD", a, row, [5]), changed),
+            (("ReverseV2D", a, axis), left[:, ::-1]),
+            (("Same", a), left),
+        ]
+        arguments, expected = chance.choice(choices)
+        pool.append((graph.add(*arguments), expected))
+    values, expected = zip(pool[-1], *chance.choices(pool, k=2), strict=True)
+    graph.output(*values)
+    assert_close(run(real_kind, graph, x, 1), expected)
 
 
 def test_outputs_share_memory_with_nothing():

@@ -80,8 +80,7 @@ def common_shape(trials: list[Tensor], needed: int) -> tuple[int | None, ...] | 
 def row(node: Node, runs: str) -> dict[str, Any]:
     def shown(item: Any) -> Any:
         if isinstance(item, Value):
-            is_number = item.data is not None and not item.shape
-            return shown(item.data[()]) if is_number else item.name  # type: ignore[index]
+            return item.name if item.data is None or item.shape else shown(item.data[()])
         item = plain(item)
         # JSON has no infinity.
         is_json = isinstance(item, int | None) or (isinstance(item, float) and item - item == 0)

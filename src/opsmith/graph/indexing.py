@@ -1,6 +1,6 @@
 """Gathers and scatters that front ends have and the 29 functions lack, on the same kernels."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from opsmith.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, UINT8, computed_in
 from opsmith.core.view import View
@@ -66,7 +66,7 @@ def scatter_nd_reduce(
 
 def scatter(
     x: trace.Tensor, indices: trace.Tensor, updates: trace.Tensor, reduction: Reduction = "none"
-) -> trace.Tensor:
+) -> Any:
     if indices.shape[-1:] == (0,):  # no coordinates: each update is to the whole of x
         zeros = glue.fill((*indices.shape[:-1], 1), trace.Tensor.of(0))
         return glue.reshape(scatter(glue.expand_dims(x, (0,)), zeros, updates, reduction), x.shape)
@@ -76,8 +76,8 @@ def scatter(
         logical = "max" if reduction in ("add", "max") else "min"
         return cast(scatter(cast(x, UINT8), indices, cast(updates, UINT8), logical), BOOL)
     if reduction == "add":
-        return call(scatters.scatter_nd_add, x, indices, updates)  # type: ignore[no-any-return]
-    return call(scatter_nd_reduce, x, indices, updates, reduction)  # type: ignore[no-any-return]
+        return call(scatters.scatter_nd_add, x, indices, updates)
+    return call(scatter_nd_reduce, x, indices, updates, reduction)
 
 
 def scatter_elements(
@@ -86,7 +86,7 @@ def scatter_elements(
     updates: trace.Tensor,
     axis: Int = 0,
     reduction: Reduction = "none",
-) -> trace.Tensor:
+) -> Any:
     """The converse of `gather_d`: an update's other coordinates are those of its own place."""
     axis, rank = axis_of(axis, x.ndim), indices.ndim
     if rank != x.ndim:

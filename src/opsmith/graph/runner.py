@@ -91,8 +91,10 @@ class Runner:
 
         return torch.compiler.disable(self.call)(*inputs, **named)
 
-    def miss(self, positional: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
+    def miss(self, positional: Sequence[Any], named: dict[str, Any]) -> Any:
         given = arrays.in_order(self.inputs, positional, named)
+        if named:
+            return self.call(*given)
         found, device = arrays.adopt(self.inputs, given, self.host_read)
         key = self.key(*found)
         if not (run := self.plans.get(key)):
@@ -102,7 +104,7 @@ class Runner:
             )
             run = partial(self.run_stages, first, {}, device) if first.kept else first.run
             remember(self.plans, key, run, PLANS_PER_GRAPH)
-        results: tuple[Any, ...] = run(*found)
+        results = run(*found)
         foreign = [array for array in given if dlpack.is_producer(array) and not kind_of(array)]
         return tuple(dlpack.give_back(r, foreign[0]) for r in results) if foreign else results
 

@@ -65,11 +65,11 @@ def slice_grad(dy: Tensor, x: Tensor, begin: Ints, size: Ints) -> Any:
     return call(copies.strided_slice_grad, dy, x.shape, begin, end, [1] * len(end))
 
 
-def scatter_sub(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+def scatter_sub(x: Tensor, indices: Tensor, updates: Tensor) -> Any:
     return indexing.scatter(x, indices, elementwise("Neg", updates), "add")
 
 
-def gather_d_grad(x: Tensor, dim: Int, index: Tensor, dy: Tensor) -> Tensor:
+def gather_d_grad(x: Tensor, dim: Int, index: Tensor, dy: Tensor) -> Any:
     return indexing.scatter_elements(filled_like(0, x), index, dy, dim, "add")
 
 
