@@ -130,6 +130,13 @@ def test_a_constant_input_becomes_an_attribute():
     assert (list(late.inputs), late.attributes) == (["x", "multiples"], {})
 
 
+def test_a_list_of_values_is_stacked_into_an_operand(real_kind):
+    graph = Graph()
+    x, i = graph.input("x"), graph.input("i")
+    graph.output(graph.add("GatherNd", x, [[i, 0], [1, i]]), graph.add("CumsumD", [x, x]))
+    assert_close(run(real_kind, graph, X, 2), [X[[2, 1], [0, 2]], [X, 2 * X]])
+
+
 def test_each_value_of_a_late_attribute_gets_its_own_plan(real_kind):
     graph = Graph()
     x, k = graph.input("x"), graph.input("k")

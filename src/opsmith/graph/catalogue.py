@@ -20,7 +20,7 @@ def range_d(x: Tensor | None, dtype: Any, **bounds: Any) -> Any:
 def range_type() -> NodeType:
     """Its input only lends the result a dtype, so it may be left out."""
     plain = operator("RangeD", creation.range, "")
-    ports = {"x": Port("x", None, wants_tensor=True), **plain.ports}
+    ports = {"x": Port("x", None, convert=glue.as_tensor), **plain.ports}
     return replace(plain, function=range_d, ports=ports, inputs=("x",))
 
 

@@ -19,7 +19,7 @@ TRIAL_LENGTHS = (24, 48, 5040, 10080)
 def explain(graph: Graph) -> dict[str, Any]:
     """Plain data, ready for JSON."""
     outputs = values_in(graph.outputs)
-    live = passes.live_nodes(graph.nodes, outputs)
+    live = passes.live(graph.nodes, outputs)
     remaining, constants = passes.fold_constants(
         live, (v for v in graph.values if v.data is not None)
     )

@@ -151,12 +151,15 @@ def viewed(name: str, shape: Any, x: Tensor, argument: Any) -> Tensor:
     return result
 
 
+def stacked(value: Any, name: str) -> Any:
+    """A tuple that holds tensors as one tensor. Anything else as it is."""
+    holds_tensors = isinstance(value, tuple) and any(isinstance(v, Tensor) for v in leaves(value))
+    return stack(value) if holds_tensors else value
+
+
 def as_tensor(value: Any, name: str = "x") -> Tensor:
-    if isinstance(value, Tensor):
-        return value
-    return (
-        stack(value) if any(isinstance(v, Tensor) for v in leaves(value)) else literal(value, name)
-    )
+    value = stacked(value, name)
+    return value if isinstance(value, Tensor) else literal(value, name)
 
 
 def category(dtype: DType) -> int:

@@ -64,7 +64,7 @@ class Port:
     parameter: str
     default: Any = REQUIRED
     reader: attributes.Reader | None = None  # only if the host needs the value, to plan
-    wants_tensor: bool = False
+    convert: attributes.Reader | None = None  # what makes a traced value fit for the function
 
     def read(self, value: Any, name: str) -> Any:
         value = map_leaves(on_host, value)
@@ -102,7 +102,9 @@ class NodeType:
         fed |= {other: other for other in parameters if other not in (*fed.values(), "device")}
         readers = declaration.attributes | dict.fromkeys(declaration.having(Role.BOUND), single)
         ports = {
-            port: Port(own, defaults.get(port, parameters[own].default), readers.get(own))
+            port: Port(
+                own, defaults.get(port, parameters[own].default), readers.get(own), glue.stacked
+            )
             for port, own in fed.items()
         }
         function = partial(call, declaration)
@@ -119,7 +121,8 @@ class NodeType:
             reader = next(
                 filter(callable, getattr(parameter.annotation, "__metadata__", ())), reader
             )
-            ports[own] = Port(own, parameter.default, reader, parameter.annotation is Tensor)
+            convert = glue.as_tensor if parameter.annotation is Tensor else None
+            ports[own] = Port(own, parameter.default, reader, convert)
         inputs = tuple(own for own, port in ports.items() if not port.reader)
         return NodeType(name, function, ports, inputs, tuple(outputs.split()))
 
@@ -134,8 +137,8 @@ class NodeType:
             value = inputs.get(name, fixed.get(name, port.default))
             if port.reader and name in inputs:
                 value = port.read(value, name)
-            elif port.wants_tensor and value is not None:
-                value = glue.as_tensor(value, name)
+            elif port.convert and value is not None:
+                value = port.convert(value, name)
             arguments[port.parameter] = value
         return arguments
 

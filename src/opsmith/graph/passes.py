@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from opsmith.graph.nodes import MOST_ITEMS, Node, Value, is_short
 from opsmith.graph.trace import COPY, Step, Tensor, Trace, current, leaves, map_leaves
@@ -13,16 +13,17 @@ PLAN_FOLD_BYTES = 1 << 20
 
 # What each value has been traced to: a Tensor, a Python value, or a tuple of those.
 Known = dict[Value, Any]
+Work = TypeVar("Work", Node, Step)
 
 
-def live_nodes(nodes: Sequence[Node], outputs: Iterable[Value]) -> list[Node]:
-    """The nodes that the outputs depend on."""
-    needed, live = set(outputs), []
-    for node in reversed(nodes):
-        if needed.intersection(node.outputs):
-            live.append(node)
-            needed.update(node.reads)
-    return live[::-1]
+def live(work: Sequence[Work], outputs: Iterable[Any]) -> list[Work]:
+    """The nodes or steps that the outputs depend on. A step dies if only its shape is needed."""
+    needed, found = set(outputs), []
+    for item in reversed(work):
+        if needed.intersection(item.outputs):
+            found.append(item)
+            needed.update(item.reads)
+    return found[::-1]
 
 
 def blame(error: Exception, node: object) -> None:
@@ -108,32 +109,22 @@ def infer(nodes: Sequence[Node], known: Known, trace: Trace) -> None:
             known |= trace_node(node, known, trace)
 
 
-def live_steps(steps: Sequence[Step], kept: Iterable[Tensor]) -> list[Step]:
-    """The steps that the kept tensors depend on. A node may have needed only a shape."""
-    needed, live = set(kept), []
-    for step in reversed(steps):
-        if needed.intersection(step.results):
-            live.append(step)
-            needed.update(step.reads)
-    return live[::-1]
-
-
 class Lifetimes:
     """When each result of some steps dies, and whether its last reader may overwrite it."""
 
     def __init__(self, steps: Sequence[Step], kept: Iterable[Tensor]) -> None:
-        last = {tensor: step for step in steps for tensor in (*step.results, *step.reads)}
-        made = [tensor for step in steps for tensor in step.results]
+        last = {tensor: step for step in steps for tensor in (*step.outputs, *step.reads)}
+        made = [tensor for step in steps for tensor in step.outputs]
         self.last = {tensor: last[tensor] for tensor in made}
         for tensor in kept:
             self.last.pop(tensor, None)
         # A result that is not fresh may be a view of anything that its step read.
         self.shared = {
-            tensor for step in steps if not step.results[0].is_fresh for tensor in step.reads
+            tensor for step in steps if not step.outputs[0].is_fresh for tensor in step.reads
         }
 
     def ending_at(self, step: Step) -> list[Tensor]:
-        tensors = dict.fromkeys((*step.reads, *step.results))
+        tensors = dict.fromkeys((*step.reads, *step.outputs))
         return [tensor for tensor in tensors if self.last.get(tensor) is step]
 
     def is_spare(self, tensor: Tensor, step: Step) -> bool:

@@ -89,7 +89,7 @@ class Program:
             value = f"{self.operator(step.action)}({operands})"
         else:
             value = self.glue(step.action, step, operands, lifetimes)
-        parts = [f"{', '.join(map(self.variable, step.results))} = {value}"]
+        parts = [f"{', '.join(map(self.variable, step.outputs))} = {value}"]
         parts += [f"del {self.names[tensor]}" for tensor in lifetimes.ending_at(step)]
         if self.tick:
             parts.append(f"{self.held(partial(self.tick, step.node))}()")
@@ -99,7 +99,7 @@ class Program:
         compute = action.torch if self.device else action.numpy
         if isinstance(compute, str):
             compute = getattr(devices.torch_module(), compute)
-        result = step.results[0]
+        result = step.outputs[0]
         if isinstance(action.numpy, np.ufunc) and result.nbytes >= REUSED_BYTES:
             for tensor in () if self.is_recorded else step.reads:
                 fits = (tensor.shape, tensor.dtype) == (result.shape, result.dtype)
@@ -107,7 +107,7 @@ class Program:
                     return f"{self.held(compute)}({operands}, out={self.names[tensor]})"
         value = f"{self.held(compute)}({operands})"
         # NumPy gives a scalar where a result has rank 0.
-        is_scalar = not (self.device or result.shape) and len(step.results) == 1
+        is_scalar = not (self.device or result.shape) and len(step.outputs) == 1
         return f"asarray({value})" if is_scalar else value
 
     def operator(self, action: Operator) -> str:

@@ -55,7 +55,7 @@ class Runner:
     ) -> None:
         self.inputs, self.outputs, self.tick = inputs, outputs, tick
         results = values_in(outputs)
-        live = passes.live_nodes(nodes, results)
+        live = passes.live(nodes, results)
         reads = [*results, *(value for node in live for value in node.reads)]
         self.nodes, known = passes.fold_constants(live, [v for v in reads if v.data is not None])
         self.last_read = {value: i for i, node in enumerate(self.nodes) for value in node.reads}
@@ -166,7 +166,7 @@ class Runner:
                 tensors = [glue.as_tensor(item) for item in items if item is not None]
             outputs, kept = passes.owned_outputs(tensors, trace), []
         program = Program(device, any(map(arrays.needs_gradient, found)), self.tick)
-        run = program.build(inputs, passes.live_steps(trace.steps, outputs), outputs)
+        run = program.build(inputs, passes.live(trace.steps, outputs), outputs)
         return Stage(run, position, known, kept, *([*map(kept.index, t)] for t in (read, opaque)))
 
 

@@ -86,7 +86,7 @@ class Operator:
 class Step:
     action: Operator | Glue
     operands: tuple[Any, ...]
-    results: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
     node: Any  # that errors and profiles are put down to
 
     @property

@@ -127,7 +127,7 @@ def scaled(name: str, x: Any, y: Any, alpha: Number = 1) -> Tensor:
     return elementwise(name, x, y if alpha == 1 else elementwise("Mul", y, alpha))
 
 
-def div_mod(x: Any, y: Any, rounding_mode: Any = None) -> Tensor:
+def div_mod(x: Any, y: Any, *, rounding_mode: Any = None) -> Tensor:
     if rounding_mode == TRUNCATE:
         return glue.truncate_div(x, y)
     return elementwise("Div" if rounding_mode is None else "FloorDiv", x, y)
