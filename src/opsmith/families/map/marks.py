@@ -6,7 +6,7 @@ from opsmith.core.view import Constant, View
 from opsmith.families.launch import Launches, Target, cdiv, launch, vector_items
 from opsmith.families.map import Map, cpu, grouped
 
-SHORTEST_ROW_BYTES = 128
+SHORTEST_ROW_BYTES, LONG_ROW_BYTES = 128, 1024
 STRETCH_BYTES = 1 << 14
 
 
@@ -21,7 +21,7 @@ class Marks:
         if target.is_gpu:
             is_slow = size < 4 and depth % vector_items(out) != 0
         else:
-            is_slow = size < 4 or not cpu.streams(out)
+            is_slow = size < 4 or not cpu.streams(out) or depth * size >= LONG_ROW_BYTES
         is_fit = isinstance(on, Constant) and isinstance(off, Constant) and not target.is_prebuilt
         if not (is_slow and is_fit and out.size and depth * size >= SHORTEST_ROW_BYTES):
             yield from self.plain.tile(target)
@@ -37,7 +37,7 @@ class Marks:
             )
         else:
             tasks, chunk = target.share(out.size, size)
-            lanes, streams = cpu.LINE_BYTES // size, cpu.streams(out) and depth * size >= 1024
+            lanes, streams = cpu.LINE_BYTES // size, cpu.streams(out) and depth * size >= LONG_ROW_BYTES
             yield launch(
                 "map.marks", tasks, chunk=chunk, LANES=lanes, STREAMS=streams, **shared, **sizes
             )

@@ -102,7 +102,7 @@ def rows(
     outer, n, _ = x.shape
     size, step = x.dtype.itemsize, shuffled(x.strides[1])
     lanes = min(most_lanes(scan), power_of_two(n))
-    if n < (6 if abs(x.strides[1]) == 1 else 32):
+    if n < (6 if isinstance(step, Fixed) else 32):
         lanes = 1
     shared |= {
         "out_row": out.strides[0],
