@@ -54,7 +54,9 @@ def test_variants_compile_for_sm_90(family):
 )
 def test_the_calls_reach_every_kernel(backend, target, cores):
     files = (ROOT / "src/opsmith/families").rglob("*.py")
-    source = "".join(file.read_text() for file in files if file.parent.name != "general")
+    # test_general.py and test_gradients.py reach the kernels of these.
+    own = (file for file in files if not {"general", "recurrence.py"} & set(file.parts[-2:]))
+    source = "".join(file.read_text() for file in own)
     mentioned = set(re.findall(r'"(\w+)\.(\w+)"', source))
     folder = ROOT / "src/opsmith/backends" / backend / "kernels"
     kernels = {

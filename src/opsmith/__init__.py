@@ -10,24 +10,34 @@ from opsmith.ops import elementwise as maps
 from opsmith.runtime.arrays.host_memory import release_memory
 from opsmith.runtime.bridge import bridge
 from opsmith.runtime.eager import function, get_num_threads, set_num_threads
-from opsmith.toolchain.custom import elementwise
-from opsmith.toolchain.plans import plan
 
 if TYPE_CHECKING:
     from opsmith import aclnn as aclnn
     from opsmith import graph as graph
     from opsmith.pytorch.accelerate import accelerate as accelerate
+    from opsmith.toolchain.custom import elementwise
+    from opsmith.toolchain.plans import plan
 
 __version__ = "0.1.0"
 
+# These load on first use, as they take time to import or need an extra.
+LATE = {
+    "accelerate": "pytorch.accelerate",
+    "elementwise": "toolchain.custom",
+    "plan": "toolchain.plans",
+}
+
 
 def __getattr__(name: str) -> Any:
-    """These load on first use, as they are slow to import or need an extra."""
     if name in ("aclnn", "graph"):
         return importlib.import_module(f"opsmith.{name}")
-    if name == "accelerate":
-        return importlib.import_module("opsmith.pytorch.accelerate").accelerate
+    if name in LATE:
+        return getattr(importlib.import_module(f"opsmith.{LATE[name]}"), name)
     raise AttributeError(f"module 'opsmith' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), "elementwise", "plan"})
 
 
 bridge.load = lambda: importlib.import_module("opsmith.pytorch.calls")

@@ -6,7 +6,6 @@ find damage, not forgery: a bundle is native code, and is trusted as such.
 
 import functools
 import hashlib
-import json
 import os
 import platform
 import sys
@@ -44,12 +43,16 @@ def needs(arch: str) -> dict[str, Any]:
 
 
 def sealed(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    import json  # not at start-up, as most programs have no bundle
+
     body = {name: value for name, value in manifest.items() if name != "checksum"}
     return body | {"checksum": checksum(json.dumps(body, sort_keys=True).encode())}
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     """A bundle's manifest, or a ValueError that says why it is of no use to this opsmith."""
+    import json
+
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
     except (OSError, ValueError) as error:

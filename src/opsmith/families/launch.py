@@ -43,6 +43,10 @@ class Target:
     def is_gpu(self) -> bool:
         return self.arch != "cpu"
 
+    def tilings(self, family: str) -> Any:
+        """A family's module for this kind of device, imported late to keep start-up short."""
+        return importlib.import_module(f"{family}.{'gpu' if self.is_gpu else 'cpu'}")
+
     def share(self, items: int, item_bytes: int) -> tuple[int, int]:
         """Split independent items among CPU threads: the tasks, and the items in each."""
         most = 4 * self.cores if self.cores > 1 else 1

@@ -41,7 +41,12 @@ def compiled(kernels: Sequence[Kernel], arch: str, jobs: int) -> Iterator[bytes]
 
 
 def versions(*packages: str) -> dict[str, str]:
-    return {package: importlib.metadata.version(package) for package in packages}
+    try:
+        return {package: importlib.metadata.version(package) for package in packages}
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f'this build needs {error.name}: run pip install ".[torch]" in the opsmith folder'
+        ) from error
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,8 @@ def entries(
         samples = [Sample(dtype, usual, *shape) for shape in probes.GENERAL_SHAPES]
         samples.append(replace(small, fills=(dtype,) if chip else dtypes.ALL))
         common = [Sample(dtype, usual, *shape) for shape in probes.COMMON_SHAPES]
-        if chip or not tuned or dtype not in probes.COMMON_DTYPES:
+        is_common = dtype in probes.COMMON_DTYPES + probes.NUMPY_DTYPES * (not target.is_gpu)
+        if chip or not tuned or not is_common:
             common = []
         own = [declaration] if chip else [declaration, *helpers]
         found = [plan for d in own for plan in plans(d, samples, target.general())]

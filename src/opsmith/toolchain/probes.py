@@ -16,6 +16,7 @@ GENERAL_SHAPES = ((1, 3), (2048, 64))
 # For tuned ones: a small call, one that fits the caches, and one that does not.
 COMMON_SHAPES = ((32, 128), (1024, 1024), (8192, 4096))
 COMMON_DTYPES = (dtypes.FLOAT32, dtypes.FLOAT16, dtypes.BFLOAT16)
+NUMPY_DTYPES = (dtypes.FLOAT64, INT64)  # common too, on the CPU
 
 
 @dataclass(frozen=True)

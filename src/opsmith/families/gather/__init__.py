@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from opsmith.core.spec import Shape
 from opsmith.core.view import View, merge_axes
 from opsmith.families.coordinates import Coordinates
-from opsmith.families.gather import cpu, gpu
 from opsmith.families.launch import Launches, Target, general_variant
 
 
@@ -31,4 +30,4 @@ class Gather:
             return
         views = (self.out.strides, self.source.strides, self.at.view.strides[:-1])
         shape, strides = merge_axes(self.out.shape, views)
-        yield (gpu if target.is_gpu else cpu).tile(self, shape, strides, target)
+        yield target.tilings(__name__).tile(self, shape, strides, target)

@@ -15,6 +15,7 @@ from opsmith.families.gather import cpu as cpu_gathers
 from opsmith.families.general.launches import layouts, loosened, portable
 from opsmith.families.launch import Launch, Launches, Target
 from opsmith.families.map import Check, Map, Position, copy, cpu, fill
+from opsmith.families.map.marks import Marks
 from opsmith.families.map.spread import Spread
 
 OPERANDS = "abcdefgh"  # the Triton kernel's names for them
@@ -86,6 +87,10 @@ def spread(problem: Spread, target: Target) -> Launches:
     for axis, pick in enumerate(problem.picks):
         picked = picked.narrow(axis, pick.start, len(pick), pick.step)
     yield from copy(problem.source, picked).tile(target)
+
+
+def marks(problem: Marks, target: Target) -> Launches:
+    return problem.plain.tile(target)
 
 
 def offset_of(index: Block, before: Block, bound: Block, stride: Block, wraps: Block) -> Block:

@@ -20,7 +20,6 @@ from opsmith.families.launch import (
     vector_items,
 )
 from opsmith.families.map import Map, grouped
-from opsmith.families.rank import cpu, gpu
 from opsmith.families.rank.keys import as_signed, ascending, ordering
 from opsmith.families.sort import sort
 
@@ -38,7 +37,7 @@ class TopK:
     def tile(self, target: Target) -> Launches:
         if self.values.size:
             problem = yield from self.in_three_axes(target)
-            yield from (gpu if target.is_gpu else cpu).tile(problem, target)
+            yield from target.tilings(__name__).tile(problem, target)
 
     def in_three_axes(self, target: Target) -> Generator[Launch, None, "TopK"]:
         cuts = (self.axis, self.axis + 1)
@@ -107,7 +106,7 @@ class InTopK:
     @general_variant("ranks.in_top_k")
     def tile(self, target: Target) -> Launches:
         if self.out.size and target.is_gpu:
-            yield from gpu.count_above(self, self.arguments(), target)
+            yield from target.tilings(__name__).count_above(self, self.arguments(), target)
         elif self.out.size:
             yield self.on_cpu(target)
 

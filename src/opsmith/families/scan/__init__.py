@@ -9,7 +9,6 @@ from opsmith.core.view import Constant, View
 from opsmith.families.combiners import PRODUCT, Combiner
 from opsmith.families.launch import Launch, Launches, Target, general_variant
 from opsmith.families.map import grouped
-from opsmith.families.scan import cpu, gpu
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Scan:
     def tile(self, target: Target) -> Launches:
         if self.out.size:
             out, x = yield from self.lines(target)
-            yield from (gpu if target.is_gpu else cpu).tile(self, out, x, target)
+            yield from target.tilings(__name__).tile(self, out, x, target)
 
     def lines(self, target: Target) -> Generator[Launch, None, tuple[View, View]]:
         """The result and the items as (outer, n, inner), in the order that they are scanned in."""

@@ -10,7 +10,6 @@ from opsmith.families.combiners import Combiner
 from opsmith.families.coordinates import Coordinates
 from opsmith.families.launch import Launches, Target, general_variant, stride, unit, vector_items
 from opsmith.families.map import copy, fill
-from opsmith.families.scatter import cpu, gpu
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Scatter:
             yield from self.prefill(target)
             yield from replace(self, base=self.out).tile(target)
         else:
-            yield from (gpu if target.is_gpu else cpu).tile(self, target)
+            yield from target.tilings(__name__).tile(self, target)
 
     def prefill(self, target: Target) -> Launches:
         """Give every place the row that it has if no update reaches it."""

@@ -7,7 +7,6 @@ from opsmith.core.view import View
 from opsmith.families.combiners import SUM
 from opsmith.families.launch import Launch, Target, launch, multiple
 from opsmith.families.scan import Scan
-from opsmith.families.sort import cpu, gpu
 
 
 def sort(
@@ -18,7 +17,7 @@ def sort(
     Gives the sorted keys, and for each the position in its row that it came from.
     """
     rows, n = keys.shape
-    passes = (gpu if target.is_gpu else cpu).Passes(keys, bits, target)
+    passes = target.tilings(__name__).Passes(keys, bits, target)
     yield from passes.preparation
     counter, bins = counter or counter_for(n), 1 << passes.width
     counts, totals = (View.new([rows, bins, passes.parts], counter) for _ in range(2))
