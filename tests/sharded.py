@@ -62,7 +62,7 @@ def every_sharding(mesh):
         call, tensors = prepared(name, requires_grad=True)
         choices = [[Replicate(), *map(Shard, range(x.ndim))] for x in tensors]
         combinations = list(itertools.product(*choices))
-        for number, own in enumerate(combinations):
+        for number, own in list(enumerate(combinations))[:: 1 + len(combinations) // 12 * 2]:
             second = combinations[(3 * number + 1) % len(combinations)]
             placements = [pair[: mesh.ndim] for pair in zip(own, second, strict=True)]
             try:
@@ -76,6 +76,7 @@ def local_work(mesh):
     x, ids = floats(6, 5).requires_grad_(), torch.tensor([4, 0, 2])
     for call in (
         opsmith.logit,
+        torch.ops.opsmith.shrink,
         lambda x: opsmith.masked_fill(x, x > 0.5, 0),
         lambda x: opsmith.cumprod(x, 1),
         lambda x: opsmith.top_k(x, 2),

@@ -139,6 +139,17 @@ def test_rows_that_no_index_names_keep_their_values(torch_kind, reduce, include_
     assert report.calls["scatter_reduce"] == 1
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_logit_clamps_where_pytorch_does(torch_kind, dtype):
+    def results():
+        x = torch.tensor([0, 1, 0.25], dtype=dtype, device=torch_kind.device, requires_grad=True)
+        return (y := x.logit(1e-6)), torch.autograd.grad(y.sum(), x)
+
+    expected = results()
+    with opsmith.accelerate(always=True):
+        assert_close(results(), expected)
+
+
 LAYOUTS = {
     "permuted": lambda x: x.permute(2, 0, 1),
     "sliced": lambda x: x[:, 1:, ::2],

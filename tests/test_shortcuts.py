@@ -7,7 +7,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import opsmith
-from opsmith.ops import scans
+from opsmith.ops import copies, scans
 from opsmith.runtime import eager
 
 
@@ -67,3 +67,9 @@ def test_operands_may_stop_being_one_tensor_or_become_numbers(x):
     mask, one = x > 5, x[1, 0]
     for pair in [(x, x), (x, -x), (x, x.T), (x, one + 1), (x, 4.0), (x, 4), (x, 5)] * 4:
         assert_close(opsmith.select(mask, *pair), torch.where(mask, *pair))
+
+
+def test_a_tensors_shape_finds_the_plan_of_a_tuple(x):
+    function = eager.functions[copies.tile]
+    opsmith.tile(x, (4, 4))
+    assert function.key(x, x.shape) in function.plans

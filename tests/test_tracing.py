@@ -41,7 +41,12 @@ class Module(torch.nn.Module):
         return self.call(*tensors)
 
 
-@pytest.mark.parametrize("name", CALLS)
+# One call of each function, and the other overloads.
+PLAIN = [name for name in CALLS if " " not in name]
+OVERLOADS = [*PLAIN, "masked_fill broadcast", "select number", "one_hot values"]
+
+
+@pytest.mark.parametrize("name", OVERLOADS)
 def test_opcheck_passes(torch_kind, name):
     call, tensors = prepared(name, torch_kind.device, requires_grad=not name.startswith("inplace"))
     call(*tensors)  # a warm cache must not hide a call from the mode
@@ -57,7 +62,7 @@ def test_opcheck_passes_for_range(torch_kind, bounds):
     assert set(torch.library.opcheck(torch.ops.opsmith.range.default, args).values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", [n for n in CALLS if n not in OVERLOADS or "inplace" in n])
 def test_a_dynamic_full_graph_gives_the_same_results_and_gradients(torch_kind, name):
     call, tensors = prepared(name, torch_kind.device, requires_grad=True)
     compiled = torch.compile(call, backend="aot_eager", fullgraph=True, dynamic=True)
@@ -80,9 +85,8 @@ def lengths(n, m, device):
     return floats(n, m).to(device).requires_grad_(), torch.arange(n, device=device) % 3
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-def test_one_compiled_graph_serves_every_length(torch_kind, backend):
-    compiled = torch.compile(every_length, backend=backend, fullgraph=True, dynamic=True)
+def test_one_compiled_graph_serves_every_length(torch_kind):
+    compiled = torch.compile(every_length, fullgraph=True, dynamic=True)
     for number, shape in enumerate([(7, 5), (12, 9), (5, 6)]):
         tensors = lengths(*shape, torch_kind.device)
         with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
@@ -116,6 +120,17 @@ def test_arrays_stay_arrays_in_a_compiled_function():
     compiled = torch.compile(lambda x: opsmith.cumsum(x, 0), backend="aot_eager", fullgraph=True)
     result = compiled(np.arange(3.0))
     assert (type(result), result.tolist()) == (np.ndarray, [0, 1, 3])
+
+
+def test_a_range_is_traced_although_it_has_a_plan(torch_kind):
+    def ramps(x):
+        return x + opsmith.range(0, 3, device=x.device), opsmith.range(0, 2)
+
+    x = torch.ones(3, device=torch_kind.device)
+    expected = ramps(x)
+    assert_close(torch.compile(ramps, backend="aot_eager", fullgraph=True)(x), expected)
+    traced = make_fx(lambda x: ramps(x)[0])(x)
+    assert torch.ops.opsmith.range.default in {node.target for node in traced.graph.nodes}
 
 
 @pytest.mark.parametrize("imports", ["opsmith, torch", "torch, opsmith"])

@@ -67,6 +67,13 @@ def choose_cases(filters: Sequence[str], device: str) -> list[Problem]:
     return [case for case in cases if case.name in names]
 
 
+def runnable(problems: Sequence[Problem], ours: Sequence[Library]) -> list[Problem]:
+    kept = [problem for problem in problems if any(kind.supports(problem) for kind in ours)]
+    if not kept:
+        raise OptionError("these cases have gradients, so they need PyTorch and its --kind torch")
+    return kept
+
+
 def choose_draws(
     filters: Sequence[str], seed: int, count: int, numbers: Sequence[int], max_bytes: int
 ) -> list[Problem]:

@@ -35,11 +35,11 @@ class Override:
             self.library = None
 
     def install(self) -> torch.library.Library:
-        overload, run, work = self.takeover.overload, self.takeover.run, self.takeover.work
+        overload, work = self.takeover.overload, self.takeover.work
         original = torch.library.get_kernel(f"aten::{overload}", self.key).call_boxed
 
         def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-            if work(*args) >= self.least and (result := attempt(run, args, kwargs)) is not None:
+            if work(*args) >= self.least and (result := self.attempt(args, kwargs)) is not None:
                 self.ours += 1
                 return result
             self.theirs += 1
@@ -52,16 +52,18 @@ class Override:
             library.impl(overload, kernel, self.key, with_keyset=True, allow_override=True)
         return library
 
-
-def attempt(run: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """opsmith's result, or None. Autograd has seen the call already, and must not again."""
-    modes = internals.swap_gradient_modes(False, False)
-    try:
-        return run(*args, **kwargs)
-    except (IndexError, MemoryError, TypeError, ValueError):
-        return None
-    finally:
-        internals.swap_gradient_modes(*modes)
+    def attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """opsmith's result, or None. Autograd has seen the call already, and must not again."""
+        suits = self.takeover.suits
+        if self.least and suits and not suits(*args):
+            return None
+        modes = internals.swap_gradient_modes(False, False)
+        try:
+            return self.takeover.run(*args, **kwargs)
+        except (IndexError, MemoryError, TypeError, ValueError):
+            return None
+        finally:
+            internals.swap_gradient_modes(*modes)
 
 
 OVERRIDES = [Override(takeover, key) for takeover in TAKEOVERS for key in KEYS]

@@ -27,6 +27,7 @@ NUMBERS = FLOATS | {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int
 ALL = NUMBERS | {torch.bool}
 UNSIGNED = {torch.int32: torch.uint32, torch.int64: torch.uint64}
 NEVER = math.inf
+WIDE_ROW = 16
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Takeover:
     run: Run
     work: Callable[..., float]  # about how many items the call moves
     least: dict[str, float]  # by dispatch key, the work from which opsmith is faster
+    suits: Callable[..., bool] | None  # if it is faster only on some of those calls, which
 
     @property
     def name(self) -> str:
@@ -49,11 +51,15 @@ def first_size(x: Tensor, *_: Any) -> int:
 
 
 def takes(
-    *overloads: str, cpu: float, cuda: float, work: Callable[..., float] = first_size
+    *overloads: str,
+    cpu: float,
+    cuda: float,
+    work: Callable[..., float] = first_size,
+    suits: Callable[..., bool] | None = None,
 ) -> Callable[[Run], Run]:
     def add(run: Run) -> Run:
         least = {"CPU": cpu, "CUDA": cuda}
-        TAKEOVERS.extend(Takeover(overload, run, work, least) for overload in overloads)
+        TAKEOVERS.extend(Takeover(overload, run, work, least, suits) for overload in overloads)
         return run
 
     return add
@@ -84,7 +90,7 @@ def shares_memory(x: Tensor, *others: Tensor) -> bool:
     return any(other.untyped_storage().data_ptr() == address for other in others)
 
 
-@takes("topk", cpu=2**11, cuda=2**14)
+@takes("topk", cpu=2**12, cuda=2**14)
 def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     return ops.top_k(x, k, sorted, dim, largest) if x.dtype in NUMBERS else None
 
@@ -103,10 +109,10 @@ takes("cumprod", cpu=2**14, cuda=2**20)(scan(ops.cumprod))
 
 
 def is_fill(x: Tensor, value: Any) -> bool:
-    """A value on the GPU that does not fit would stop the stream, where PyTorch raises."""
+    """Near a dtype's limits the two convert differently, and on a GPU only PyTorch would raise."""
     if isinstance(value, Tensor):
-        return x.dtype in ALL and not value.ndim and (value.is_cpu or value.dtype == x.dtype)
-    return x.dtype in ALL
+        return x.dtype in ALL and value.dtype == x.dtype and not value.ndim
+    return x.dtype in (FLOATS if isinstance(value, float) else ALL)
 
 
 @takes("masked_fill.Scalar", "masked_fill.Tensor", cpu=2**13, cuda=2**22)
@@ -141,14 +147,19 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Any:
     return ops.select(condition, x.to(dtype), y.to(dtype))
 
 
+def clamps_alike(x: Tensor, eps: float | None) -> bool:
+    """On the CPU, PyTorch rounds 1 - eps to a half type, which mostly makes it 1."""
+    return x.dtype in FLOATS and (eps is None or x.itemsize > 2 or x.is_cuda)
+
+
 @takes("logit", cpu=2**14, cuda=2**24)
 def logit(x: Tensor, eps: float | None = None) -> Any:
-    return ops.logit(x, eps) if x.dtype in FLOATS and has_clear_order(x) else None
+    return ops.logit(x, eps) if clamps_alike(x, eps) and has_clear_order(x) else None
 
 
-@takes("logit_backward", cpu=2**15, cuda=2**24)
+@takes("logit_backward", cpu=2**20, cuda=2**24)
 def logit_backward(dy: Tensor, x: Tensor, eps: float | None = None) -> Any:
-    is_plain = x.dtype in FLOATS and is_row_major(x) and is_row_major(dy)
+    is_plain = clamps_alike(x, eps) and is_row_major(x) and is_row_major(dy)
     return ops.logit_grad(x, dy, eps) if is_plain else None
 
 
@@ -163,7 +174,7 @@ def flip(x: Tensor, dims: Sequence[int]) -> Any:
     return ops.reverse(x, dims) if x.dtype in ALL and has_clear_order(x) else None
 
 
-@takes("repeat", cpu=2**16, cuda=2**22, work=lambda x, repeats: x.numel() * math.prod(repeats))
+@takes("repeat", cpu=2**20, cuda=2**22, work=lambda x, repeats: x.numel() * math.prod(repeats))
 def repeat(x: Tensor, repeats: Sequence[int]) -> Any:
     return ops.tile(x, repeats) if x.dtype in ALL and len(repeats) >= x.ndim else None
 
@@ -172,7 +183,7 @@ def index_size(x: Tensor, dim: int, index: Tensor, *_: Any) -> int:
     return index.numel()
 
 
-@takes("gather", cpu=2**15, cuda=2**22, work=index_size)
+@takes("gather", cpu=2**21, cuda=2**22, work=index_size)
 def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Any:
     is_plain = x.dtype in ALL and index.dtype == torch.int64
     return ops.gather_d(x, dim, strict(index)) if is_plain else None
@@ -184,7 +195,7 @@ def selected_size(x: Tensor, dim: int, index: Tensor) -> int:
     return x.numel() // shape[dim] * index.numel() if is_valid else 0
 
 
-@takes("index_select", cpu=2**18, cuda=2**22, work=selected_size)
+@takes("index_select", cpu=2**20, cuda=2**22, work=selected_size)
 def index_select(x: Tensor, dim: int, index: Tensor) -> Any:
     return ops.gather(x, strict(index), dim) if x.dtype in ALL and index.ndim == 1 else None
 
@@ -193,7 +204,11 @@ def source_size(x: Tensor, dim: int, index: Tensor, source: Tensor) -> int:
     return source.numel()
 
 
-@takes("index_add_", cpu=2**15, cuda=2**23, work=source_size)
+def has_wide_rows(x: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
+    return source.numel() >= WIDE_ROW * index.numel()
+
+
+@takes("index_add_", cpu=2**20, cuda=2**23, work=source_size, suits=has_wide_rows)
 def index_add_(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Any:
     if x.dtype not in NUMBERS or shares_memory(x, index, source) or type(alpha) is bool:
         return None
@@ -204,7 +219,7 @@ def index_add_(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any
     return x
 
 
-@takes("index_add", cpu=2**15, cuda=2**23, work=source_size)
+@takes("index_add", cpu=2**20, cuda=2**23, work=source_size, suits=has_wide_rows)
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Any:
     if x.dtype not in NUMBERS or index.ndim != 1 or alpha not in (1, -1):
         return None
@@ -242,13 +257,12 @@ def as_rows(x: Tensor, dim: int, index: Tensor, source: Tensor) -> tuple[Tensor,
     return x.view(-1), places.view(-1), source.flatten()
 
 
-def scattered_size(x: Tensor, dim: int, index: Tensor, *_: Any) -> int:
-    """PyTorch is faster when each item has an index of its own."""
-    size = index.numel()
-    return size if size < 2**15 or moves_rows(x, dim, index) else 0
+def moves_wide_rows(x: Tensor, dim: int, index: Tensor, *_: Any) -> bool:
+    is_wide = -index.ndim <= dim < index.ndim and index.numel() >= WIDE_ROW * index.shape[dim]
+    return is_wide and moves_rows(x, dim, index)
 
 
-@takes("scatter_add_", cpu=2**15, cuda=2**23, work=scattered_size)
+@takes("scatter_add_", cpu=2**20, cuda=2**23, work=index_size, suits=moves_wide_rows)
 def scatter_add_(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     if shares_memory(x, index, source):
         return None
@@ -256,7 +270,7 @@ def scatter_add_(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     return x
 
 
-@takes("scatter_add", cpu=2**15, cuda=2**23, work=scattered_size)
+@takes("scatter_add", cpu=2**20, cuda=2**23, work=index_size, suits=moves_wide_rows)
 def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     return scatter_add_(ops.tile(x, ()), dim, index, source) if x.dtype in NUMBERS else None
 
@@ -270,7 +284,7 @@ REDUCTIONS: dict[str, tuple[Run, Run]] = {
 }
 
 
-@takes("scatter_reduce_.two", cpu=2**18, cuda=2**23, work=scattered_size)
+@takes("scatter_reduce_.two", cpu=2**22, cuda=2**23, work=index_size, suits=moves_wide_rows)
 def scatter_reduce_(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Any:
@@ -294,7 +308,7 @@ def scatter_reduce_(
     return x
 
 
-@takes("scatter_reduce.two", cpu=2**18, cuda=2**23, work=scattered_size)
+@takes("scatter_reduce.two", cpu=2**22, cuda=2**23, work=index_size, suits=moves_wide_rows)
 def scatter_reduce(x: Tensor, *others: Any, include_self: bool = True) -> Any:
     is_plain = x.dtype in NUMBERS
     return (

@@ -41,9 +41,10 @@ def call(function: Function, given: Mapping[str, Any]) -> Any:
 
 def call_labelled(label: str, *values: Any) -> Any:
     function = eager.labelled[label]
-    return function.call(
-        **dict(zip(function.declaration.signature.parameters, values, strict=True))
-    )
+    names = function.declaration.signature.parameters
+    results = function.call(**dict(zip(names, values, strict=True)))
+    # Python numbers alone give an array, but a graph holds only tensors.
+    return TORCH.from_numpy(results, "cpu") if isinstance(results, np.ndarray) else results
 
 
 def admit() -> None:

@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -114,6 +114,8 @@ class Overload:
             return self.op(*arguments.values())
 
     def differentiate(self, *values: Any) -> Any:
+        if is_sharded(values):
+            return self.returned(dispatch(self.function, self.named(values)))
         if not autograd.is_wanted(values):
             return self.returned(self.below_autograd(*values))
         arguments = self.named(values)
@@ -163,10 +165,14 @@ def operator_for(function: Function, numbers: tuple[str, ...]) -> Callable[..., 
     return op
 
 
+def is_sharded(values: Iterable[Any]) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")  # which takes a second to import
+    return module is not None and any(isinstance(value, module.DTensor) for value in values)
+
+
 def dispatch(function: Function, arguments: dict[str, Any]) -> Any:
     """Call an operator with clean arguments, which are in the order of its declaration."""
-    distributed = sys.modules.get("torch.distributed.tensor")
-    if distributed and any(isinstance(value, distributed.DTensor) for value in arguments.values()):
+    if is_sharded(arguments.values()):
         from opsmith.pytorch import sharding
 
         return sharding.call(function, arguments)

@@ -1,10 +1,12 @@
 """The way from a public function to the PyTorch layer, which is loaded only once it is needed."""
 
+import functools
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from opsmith.ops.declaration import Declaration
+from opsmith.runtime.arrays import torch_kind
 
 
 class Bridge:
@@ -15,13 +17,17 @@ class Bridge:
 bridge = Bridge()
 
 
-def needs_pytorch(declaration: Declaration[Any], given: Mapping[str, Any]) -> bool:
-    """Whether PyTorch has to know of this call, to differentiate, trace or transform it."""
-    if sys.modules.get("torch") is None:
-        return False
+@functools.cache
+def tensors() -> Any:
+    torch_kind()  # says how to install PyTorch if it is missing
     from opsmith.runtime.arrays import tensor
 
-    return tensor.is_watched(declaration, given)
+    return tensor
+
+
+def needs_pytorch(declaration: Declaration[Any], given: Mapping[str, Any]) -> bool:
+    """Whether PyTorch has to know of this call, to differentiate, trace or transform it."""
+    return sys.modules.get("torch") is not None and tensors().is_watched(declaration, given)
 
 
 def is_compiling() -> bool:

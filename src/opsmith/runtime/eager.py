@@ -18,7 +18,7 @@ from opsmith.runtime.arguments import Call, adopt
 from opsmith.runtime.arrays import dlpack, kind_of
 from opsmith.runtime.arrays.kind import FINGERPRINTS, TENSOR_TYPES
 from opsmith.runtime.binding import Run, bind, define
-from opsmith.runtime.bridge import bridge, compiled_call, is_compiling, needs_pytorch
+from opsmith.runtime.bridge import bridge, compiled_call, is_compiling, needs_pytorch, tensors
 from opsmith.runtime.plan import make_plan
 
 P = ParamSpec("P")
@@ -36,12 +36,17 @@ os.register_at_fork(
 def attribute_key(value: Any) -> Any:
     """Tells apart the values that Python calls equal, such as 1, 1.0 and True."""
     kind = type(value)
-    if kind is list or kind is tuple:
+    if kind is list or isinstance(value, tuple):  # such as a torch.Size
         try:
             return marshal.dumps(tuple(value), 2)  # later versions depend on reference counts
         except ValueError:
             return None  # it holds more than numbers, so no plan will be made for it
     return FINGERPRINTS[float](value) if kind is float else (value, kind)
+
+
+def device_key(device: Any) -> Any:
+    """A call that names a device has no tensor whose fingerprint would show a tracer."""
+    return None if device is None else (devices.canonical(device), tensors().is_recording())
 
 
 class Function:
@@ -63,7 +68,7 @@ class Function:
             "_fingerprints": FINGERPRINTS,
             "_tensors": TENSOR_TYPES,
             "_attribute_key": attribute_key,
-            "_canonical": devices.canonical,
+            "_device_key": device_key,
             "_plans": self.plans,
             "_shortcuts": self.shortcuts,
             "_add_shortcut": self.add_shortcut,
@@ -100,7 +105,7 @@ class Function:
             return f"_fingerprints[_type({name})]({name})"
         if self.declaration.attributes[name] in (attributes.integer, attributes.flag):
             return f"{name}, _type({name})"
-        return f"{'_canonical' if name == 'device' else '_attribute_key'}({name})"
+        return f"{'_device_key' if name == 'device' else '_attribute_key'}({name})"
 
     def hint_source(self, name: str) -> str:
         """As `key_source`, but of a tensor it takes only the size. A guard checks the rest."""
