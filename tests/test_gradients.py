@@ -159,6 +159,7 @@ def test_what_autograd_cannot_follow_is_refused_before_it_changes(view):
     [
         (ValueError, "range: start requires a gradient", lambda x: opsmith.range(x[0], 5)),
         (ValueError, "logit: eps requires a gradient", lambda x: opsmith.logit(x, x[0])),
+        (TypeError, "cumsum: x is a sparse", lambda x: opsmith.cumsum(x.to_sparse())),
         (TypeError, "x is a ndarray", lambda x: opsmith.inplace_add(np.ones(2, "f4"), [0, 1], x)),
     ],
 )

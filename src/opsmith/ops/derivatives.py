@@ -27,7 +27,7 @@ def recurrence(factors: Wide, terms: Wide, axis: Int, reverse: Flag) -> Lowered:
 
 
 @operator
-def product(a: Floats, b: Floats) -> Lowered:
+def times_or_zero(a: Floats, b: Floats) -> Lowered:
     """a * b, except that zero times infinity is zero."""
     return arithmetic(times, (a, b), ())
 
@@ -37,7 +37,7 @@ def ties_formula(x: Block, best: Block, one: Block) -> Block:
 
 
 @operator
-def ties(x: Floats, best: Floats) -> Lowered:
+def segment_ties(x: Floats, best: Floats) -> Lowered:
     """1 where `x` is `best` or NaN, else 0, in a dtype that is wide enough to count in."""
     out = View.following(x, x.shape, computed_in(x.dtype))
     return Lowered(out, Map(ties_formula, out, (x, best, Constant.of(1, out.dtype))))

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import torch
 
+from opsmith.core.errors import MissingBinary
 from opsmith.pytorch import internals
 from opsmith.pytorch.aten import TAKEOVERS, Takeover
 
@@ -60,7 +61,7 @@ class Override:
         modes = internals.swap_gradient_modes(False, False)
         try:
             return self.takeover.run(*args, **kwargs)
-        except (IndexError, MemoryError, TypeError, ValueError):
+        except (ImportError, IndexError, MemoryError, MissingBinary, TypeError, ValueError):
             return None
         finally:
             internals.swap_gradient_modes(*modes)

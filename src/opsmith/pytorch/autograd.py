@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from opsmith.core.errors import named
+from opsmith.core.errors import named, naming
 from opsmith.pytorch import gradients, internals
 from opsmith.pytorch.tangents import tangent_of
 from opsmith.runtime.arrays.kind import FINGERPRINTS
-from opsmith.runtime.arrays.tensor import fingerprint
+from opsmith.runtime.arrays.tensor import TORCH, fingerprint
 from opsmith.runtime.arrays.torch_internals import DUAL_LEVEL, dual_state, may_be_dual
 from opsmith.runtime.binding import Run
 from opsmith.runtime.eager import Function
@@ -117,8 +117,10 @@ def call(function: Function, arguments: dict[str, Any], clean: dict[str, Any]) -
     """An eager call. Its recipe joins the function's plans, where the next such call finds it."""
     names = list(function.declaration.operands)
     operands = [arguments[name] for name in names]
-    for operand in operands:
+    for name, operand in zip(names, operands, strict=True):
         if isinstance(operand, Tensor):
+            with naming(function.declaration.name):
+                TORCH.readable(operand.detach(), name)  # or else it has no fingerprint
             FINGERPRINTS.setdefault(type(operand), fingerprint)
     attributes = {name: arguments[name] for name in function.declaration.attributes}
 

@@ -81,7 +81,7 @@ def elementwise(batch: Batch) -> Any:
     return batch.changed(**{name: aligned(batch, name, rank) for name in names})
 
 
-@RULES.of("logit_grad", "ties", "recurrence", "cumsum", "cumprod", "top_k")
+@RULES.of("logit_grad", "segment_ties", "recurrence", "cumsum", "cumprod", "top_k")
 @RULES.of("gather_d", "gather_d_grad")
 def along_an_axis(batch: Batch) -> Any:
     given = batch.arguments

@@ -14,7 +14,7 @@ from opsmith.ops import attributes
 from opsmith.ops.declaration import Declaration, Role
 from opsmith.pytorch import autograd, operators
 from opsmith.runtime import eager, lists
-from opsmith.runtime.arguments import as_array, as_number, host_value
+from opsmith.runtime.arguments import as_array, host_value
 from opsmith.runtime.arrays import dlpack
 from opsmith.runtime.arrays.tensor import SYMBOLS, TORCH, is_symbolic, needs_dispatcher
 from opsmith.runtime.eager import Function
@@ -78,14 +78,8 @@ def adopted(declaration: Declaration[Any], given: Mapping[str, Any]) -> dict[str
         value = given[name]
         if name in tensors:
             arguments[name] = tensors[name]
-        elif operand.takes_number and isinstance(value, SYMBOLS):
-            pass
-        elif (
-            operand.takes_number
-            and isinstance(value, int | float)
-            and not isinstance(value, np.generic)
-        ):
-            arguments[name] = as_number(value, name)
+        elif operand.takes_number and is_untyped_number(value):
+            arguments[name] = on_host(value, name)
         elif operand.role is Role.INDEX:
             indices = lists.as_indices(specialised(value), name, operand.dtypes)
             arguments[name] = TORCH.from_numpy(indices, str(device))
@@ -99,6 +93,11 @@ def adopted(declaration: Declaration[Any], given: Mapping[str, Any]) -> dict[str
             items = lists.as_data(specialised(value), name, lists.shared_dtype(data))
             arguments[name] = TORCH.from_numpy(items, str(device))
     return arguments
+
+
+def is_untyped_number(value: Any) -> bool:
+    """A NumPy scalar has a dtype, which only a tensor can carry into an operator."""
+    return isinstance(value, (int, float, *SYMBOLS)) and not isinstance(value, np.generic)
 
 
 def as_tensor(value: Any, name: str) -> Tensor | None:

@@ -128,7 +128,7 @@ def per_member(dy: Tensor, segment_ids: Tensor) -> Any:
 
 
 def segment_extreme(dy: Tensor, x: Tensor, segment_ids: Tensor, result: Tensor) -> Any:
-    ties = ops.ties(x.detach(), per_member(result.detach(), segment_ids))
+    ties = ops.segment_ties(x.detach(), per_member(result.detach(), segment_ids))
     shares = dy / ops.unsorted_segment_sum(ties, segment_ids, dy.shape[0]).clamp(min=1)
     return ops.masked_fill(per_member(shares.to(dy.dtype), segment_ids), ties == 0, 0)
 
@@ -151,9 +151,9 @@ def segment_prod(dy: Tensor, x: Tensor, segment_ids: Tensor) -> Any:
     is_later = ~is_plain & ~is_first
     is_alone = is_later & (over_segment(ops.unsorted_segment_sum, is_later.int()) == 1)
     others = product_of(is_plain) / ops.select(is_plain, wide, 1)
-    others = ops.product(others, ops.select(is_first, 1, product_of(is_first)))
-    others = ops.product(others, ops.select(is_alone, 1, product_of(is_later)))
-    return ops.product(others, per_member(dy.double(), segment_ids))
+    others = ops.times_or_zero(others, ops.select(is_first, 1, product_of(is_first)))
+    others = ops.times_or_zero(others, ops.select(is_alone, 1, product_of(is_later)))
+    return ops.times_or_zero(others, per_member(dy.double(), segment_ids))
 
 
 def delayed(x: Tensor, axis: int, reverse: bool) -> Any:
@@ -167,7 +167,7 @@ def cumprod(dy: Tensor, x: Tensor, axis: int, exclusive: bool, reverse: bool) ->
     """The factors before an item, times the sum of each later dy with the factors up to it."""
     x, dy = widened(x), widened(delayed(dy, axis, not reverse) if exclusive else dy)
     later = ops.recurrence(x, dy, axis, not reverse)
-    return ops.product(ops.cumprod(x, axis, True, reverse), later)
+    return ops.times_or_zero(ops.cumprod(x, axis, True, reverse), later)
 
 
 def recurrence_terms(dy: Tensor, factors: Tensor, axis: int, reverse: bool) -> Any:
@@ -178,7 +178,7 @@ def recurrence_factors(
     dy: Tensor, factors: Tensor, axis: int, reverse: bool, result: Tensor
 ) -> Any:
     passed_on = recurrence_terms(dy, factors, axis, reverse)
-    return ops.product(result, delayed(passed_on, axis, not reverse))
+    return ops.times_or_zero(result, delayed(passed_on, axis, not reverse))
 
 
 def unchanged(dy: Tensor) -> Tensor:
@@ -232,6 +232,9 @@ BY_NAME: dict[str, dict[str, Callable[..., Any]]] = {
     },
     "gather_d_grad": {"dy": lambda dy, dim, index: ops.gather_d(dy, dim, index)},
     "recurrence": {"factors": recurrence_factors, "terms": recurrence_terms},
-    "product": {"a": lambda dy, b: ops.product(dy, b), "b": lambda dy, a: ops.product(dy, a)},
+    "times_or_zero": {
+        "a": lambda dy, b: ops.times_or_zero(dy, b),
+        "b": lambda dy, a: ops.times_or_zero(dy, a),
+    },
 }
 RULES = {BUILT_IN[name]: rules for name, rules in BY_NAME.items()}

@@ -244,7 +244,7 @@ def with_carries(sharded: Sharded, local: dict[str, Any], crossed: list[int]) ->
     if not dtype.is_signed:  # PyTorch cannot add most of these, and the bits come out the same
         x = x.view(getattr(torch, str(dtype).removeprefix("torch.u")))
     is_sum = scan is ops.cumsum
-    combine = torch.add if is_sum else ops.product if x.is_floating_point() else torch.mul
+    combine = torch.add if is_sum else ops.times_or_zero if x.is_floating_point() else torch.mul
     running = scan(**local | {"x": x})
     if x.shape[axis]:
         total = running.narrow(axis, 0 if reverse else -1, 1)
@@ -294,7 +294,7 @@ def from_partials(sharded: Sharded, local: dict[str, Any], crossed: list[int]) -
     best = reduce(from_all(reduce(x.detach(), ids, count)), places, count)
     if not is_wanted([x]):
         return best
-    ties = ops.ties(x.detach(), per_member(best, ids))
+    ties = ops.segment_ties(x.detach(), per_member(best, ids))
     tied = from_all(ops.unsorted_segment_sum(ties, ids, count)).sum(list(range(len(crossed))))
     mean = ops.unsorted_segment_sum(x * ties, ids, count) / tied.clamp(min=1)
     return WithGradientOf.apply(mean, best)  # type: ignore[no-untyped-call]

@@ -63,14 +63,16 @@ def segments(declaration: Declaration[Any], facts: Facts, tangents: dict[str, Te
 @RULES.of("cumprod")
 def cumprod(_: Declaration[Any], facts: Facts, tangents: dict[str, Tensor]) -> Any:
     x, axis, reverse = widened(facts["x"]), facts["axis"], facts["reverse"]
-    own = ops.product(ops.cumprod(x, axis, True, reverse), widened(tangents["x"]))
+    own = ops.times_or_zero(ops.cumprod(x, axis, True, reverse), widened(tangents["x"]))
     earlier = ops.recurrence(x, delayed(own, axis, reverse), axis, reverse)
-    return earlier if facts["exclusive"] else own + ops.product(x, earlier)
+    return earlier if facts["exclusive"] else own + ops.times_or_zero(x, earlier)
 
 
 @RULES.of("recurrence")
 def recurrence(_: Declaration[Any], facts: Facts, tangents: dict[str, Tensor]) -> Any:
     axis, reverse, terms = facts["axis"], facts["reverse"], tangents.get("terms", 0)
     if "factors" in tangents:
-        terms = terms + delayed(ops.product(tangents["factors"], facts["result"]), axis, reverse)
+        terms = terms + delayed(
+            ops.times_or_zero(tangents["factors"], facts["result"]), axis, reverse
+        )
     return ops.recurrence(facts["factors"], terms, axis, reverse)
