@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, track
+from rich.progress import MofNCompleteColumn, Progress
 
 import opsmith
 from opsmith.bench.libraries import installed
@@ -80,21 +80,12 @@ def run_takeovers(filters: Sequence[str], device: str, seconds: float, path: Pat
     from opsmith.bench import takeovers
 
     chosen = matching(list(takeovers.CASES), filters, "operator")
-    names, console = [name for name in takeovers.CASES if name in chosen], Console(stderr=True)
-    steps = track(
-        takeovers.measure(names, device, seconds),
-        total=len(names) * len(takeovers.SIZES[device]),
-        auto_refresh=False,
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    )
-    print(takeovers.report(rows := list(steps)))
+    print(takeovers.heading(device), flush=True)
+    rows = []
+    for row in takeovers.measure([n for n in takeovers.CASES if n in chosen], device, seconds):
+        print(row, flush=True)
+        rows.append(asdict(row))
     if path:
-        saved = {
-            "hardware": hardware(device),
-            "versions": versions(),
-            "rows": list(map(asdict, rows)),
-        }
+        saved = {"hardware": hardware(device), "versions": versions(), "rows": rows}
         with writing(path):
             path.write_text(json.dumps(saved, indent=1) + "\n")

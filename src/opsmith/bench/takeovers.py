@@ -10,19 +10,16 @@ from typing import Any
 import torch
 
 import opsmith
-from opsmith.bench.libraries import Call, Library
-from opsmith.bench.report import aligned, figure
+from opsmith.bench.libraries import Library
+from opsmith.bench.report import figure
 from opsmith.bench.timing import ROUNDS, Stopwatch
 
-SIZES = {
-    "cpu": [2**4, *(2**n for n in range(12, 24, 2))],
-    "cuda": [2**4, *(2**n for n in range(16, 28, 2))],
-}
-MODES: dict[str, Callable[[], Any]] = {
-    "PyTorch": contextlib.nullcontext,
-    "accelerate": lambda: opsmith.accelerate(),
-    "always": lambda: opsmith.accelerate(always=True),
-}
+TINY = 16
+SIZES = {"cpu": [2**n for n in range(12, 24, 2)], "cuda": [2**n for n in range(18, 28, 2)]}
+LEGEND = """\
+extra: the µs that accelerate() adds to a tiny call, which it passes on to PyTorch.
+By items: how many times faster opsmith's kernel is. *: accelerate() takes the call.
+"""
 
 
 class Inputs:
@@ -46,7 +43,7 @@ CASES: dict[str, Callable[[Inputs], Any]] = {
     "topk rows": lambda i: i.x.topk(4),
     "topk vector": lambda i: i.vector.topk(16),
     "cumsum rows": lambda i: i.x.cumsum(1),
-    "cumsum columns": lambda i: i.x.cumsum(0),
+    "cumsum columns": lambda i: i.vector.view(i.x.shape[1], -1).cumsum(0),
     "cumsum vector": lambda i: i.vector.cumsum(0),
     "cumprod rows": lambda i: i.factors.cumprod(1),
     "masked_fill": lambda i: i.x.masked_fill(i.mask, 0),
@@ -76,42 +73,52 @@ CASES: dict[str, Callable[[Inputs], Any]] = {
 
 @dataclass(frozen=True)
 class Row:
+    """One case. Times are µs, the fastest tenth's, since the differences can be small."""
+
     case: str
-    items: int
-    is_taken: bool  # whether `accelerate()` gave the call to opsmith
-    times_us: dict[str, float]  # by mode; the fastest tenth, since the differences are small
+    extra_us: float
+    # These are by the number of items.
+    pytorch_us: dict[int, float]
+    opsmith_us: dict[int, float]
+    is_taken: dict[int, bool]
+
+    def __str__(self) -> str:
+        cells = (
+            figure(self.pytorch_us[size] / self.opsmith_us[size]) + " *"[is_taken]
+            for size, is_taken in self.is_taken.items()
+        )
+        return line(self.case, f"{self.extra_us:.1f}", *cells)
 
 
-def timed(call: Call, device: str, seconds: float) -> dict[str, float]:
-    watches = {mode: Stopwatch(call, Library(device).wait, device, seconds) for mode in MODES}
-    for step in (lambda _: call(), Stopwatch.warm_up, *[Stopwatch.run_round] * ROUNDS):
-        for mode, watch in watches.items():
-            with MODES[mode]():
-                step(watch)
-    return {mode: watch.timing().p10 for mode, watch in watches.items()}
+def line(name: str, *cells: str) -> str:
+    return name.ljust(max(map(len, CASES))) + "".join(cell.rjust(7) for cell in cells)
+
+
+def heading(device: str) -> str:
+    return LEGEND + "\n" + line("case", "extra", *(f"2^{math.log2(n):.0f} " for n in SIZES[device]))
 
 
 def measure(names: Sequence[str], device: str, seconds: float) -> Iterator[Row]:
-    for size in SIZES[device]:
-        inputs = Inputs(size, device)
-        for name in names:
-            call = functools.partial(CASES[name], inputs)
-            with opsmith.accelerate() as report:
-                call()
-            yield Row(name, size, bool(report.calls), timed(call, device, seconds))
+    inputs = {size: Inputs(size, device) for size in (TINY, *SIZES[device])}
 
+    def race(name: str, size: int, scope: Callable[[], Any]) -> tuple[float, float]:
+        call = functools.partial(CASES[name], inputs[size])
+        scopes: list[Callable[[], Any]] = [contextlib.nullcontext, scope]
+        watches = [Stopwatch(call, Library(device).wait, device, seconds) for _ in scopes]
+        for step in (lambda _: call(), Stopwatch.warm_up, *[Stopwatch.run_round] * ROUNDS):
+            for own, watch in zip(scopes, watches, strict=True):
+                with own():
+                    step(watch)
+        return watches[0].timing().p10, watches[1].timing().p10
 
-def report(rows: Sequence[Row]) -> str:
-    def cell(row: Row) -> str:
-        return figure(row.times_us["PyTorch"] / row.times_us["always"]) + " *"[row.is_taken]
-
-    tiny = [row for row in rows if row.items == rows[0].items]
-    extra = (row.times_us["accelerate"] - row.times_us["PyTorch"] for row in tiny)
-    columns = [["case", *(row.case for row in tiny)], ["extra µs", *(f"{t:.1f}" for t in extra)]]
-    for size in dict.fromkeys(row.items for row in rows[len(tiny) :]):
-        columns.append([f"2^{size.bit_length() - 1} ", *(cell(r) for r in rows if r.items == size)])
-    legend = [
-        "extra: what accelerate() adds to a tiny call that it passes on to PyTorch.",
-        "By items: how many times faster opsmith's kernel is. *: accelerate() takes the call.",
-    ]
-    return "\n".join([*legend, "", *aligned(columns, 2)])
+    for name in names:
+        # All operators are taken over here, since one of PyTorch's may call another.
+        without, within = race(name, TINY, opsmith.accelerate)
+        row, operator = Row(name, within - without, {}, {}, {}), name.split()[0]
+        for size in SIZES[device]:
+            forced = functools.partial(opsmith.accelerate, operator, always=True)
+            row.pytorch_us[size], row.opsmith_us[size] = race(name, size, forced)
+            with opsmith.accelerate(operator) as report:
+                CASES[name](inputs[size])
+            row.is_taken[size] = bool(report.calls)
+        yield row

@@ -111,7 +111,9 @@ def bench(
         ours = selection.choose_kinds(kind and kind.value, place)
         rivals = selection.choose_peers(peers, place, sweeping=sweep is not None)
         race = Race(place, ours, rivals, seconds, floors=sweep is None)
-        correct = run.run(race, selection.take_shard(selection.runnable(problems, ours), shard), sweep, json)
+        correct = run.run(
+            race, selection.take_shard(selection.runnable(problems, ours), shard), sweep, json
+        )
     except selection.OptionError as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(2) from None
