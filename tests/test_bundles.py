@@ -110,6 +110,18 @@ def test_a_bundle_comes_before_a_warm_cache_and_tuned_before_general(copy):
     assert [item["name"] for item in listed] == ["Logit", "Gather", "SoftClip"]
 
 
+def test_a_call_that_is_named_gets_its_tuned_binaries(copy):
+    program = """
+        import opsmith
+        x = opsmith.TensorSpec((90, 3), "f4", strides=(4, 1))
+        print(opsmith.plan(opsmith.logit, x).tiling_key)
+    """
+    tuned = output_of(program)
+    assert output_of(program, OPSMITH_BUNDLES=copy) != tuned
+    build(copy, "logit", "--no-tuned", "--call", "logit f32[90, 3]@[4,1] eps=0.1")
+    assert output_of(program, OPSMITH_BUNDLES=copy) == tuned
+
+
 def test_a_miss_is_a_clear_error(bundle, alone):
     process = run_python("-c", LOGIT.replace("logit", "cumsum"), OPSMITH_BUNDLES=bundle, **alone)
     assert "opsmith.cumsum: no bundle or cache has" in process.stderr

@@ -1,6 +1,7 @@
 """`opsmith build`."""
 
 import os
+import re
 import time
 from dataclasses import asdict
 from functools import partial
@@ -10,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from opsmith.cli import common
+from opsmith.cli import common, explain
 
 ASCEND_PYTHON = Path(".venv-ascend/bin/python")  # where `make ascend` puts it
 
@@ -34,6 +35,13 @@ def build(
     tuned: Annotated[
         bool, Option(help="Add tuned binaries for common calls to the general ones.")
     ] = True,
+    call: Annotated[
+        list[str] | None,
+        Option(
+            metavar="TEXT",
+            help="A call, as `opsmith explain` takes it, to be tuned for too. May be repeated.",
+        ),
+    ] = None,
     jobs: Annotated[
         int | None, Option("--jobs", "-j", min=1, help="Compiles at a time. Default: the cores.")
     ] = None,
@@ -54,6 +62,7 @@ def build(
 
     \b
     opsmith build cumsum top_k --target cpu --target sm_90 -o bundle
+    opsmith build top_k --call "top_k bf16[256,131072] 2048" --target sm_90 -o bundle
     opsmith build my_ops.py:hard_clip -o bundle
     opsmith build logit --target "Atlas A2" -o bundle
     OPSMITH_BUNDLES=bundle OPSMITH_NO_COMPILE=1 python program.py
@@ -69,12 +78,18 @@ def build(
         ascend_python = ASCEND_PYTHON
     reports: list[dict[str, Any]] = []
     with common.one_line_errors():
-        named = list(dict.fromkeys(map(common.operator_named, functions or [])))
+        # A tensor's shape may hold spaces.
+        words = [
+            re.findall(r"(?:\[[^]]*\]|\S)+", text.replace("'", "")) or [""] for text in call or []
+        ]
+        calls = [explain.plan_of(common.operator_named(name), rest, "cpu") for name, *rest in words]
+        wanted = [*map(common.operator_named, functions or common.built_in())]
+        named = list(dict.fromkeys([*wanted, *(plan.declaration for plan in calls)]))
         if len({declaration.name for declaration in named}) < len(named):
             raise ValueError("two of the functions have the same name; build them apart")
         chosen = {found.arch: chip for found, chip in map(contents.find_target, target or ["cpu"])}
         for chip in filter(None, chosen.values()):
-            for declaration in named:
+            for declaration in named if functions else ():
                 if not contents.dtypes_on(declaration, chip):
                     dtype = probes.data_dtypes(declaration)[0]
                     chip.check(declaration.name, f"{declaration.name}'s input", dtype)
@@ -87,7 +102,7 @@ def build(
             columns = (*Progress.get_default_columns(), MofNCompleteColumn())
             with Progress(*columns, console=Console(stderr=True), auto_refresh=False) as bar:
                 task = bar.add_task(arch, total=None)
-                job = Build(named or list(common.built_in().values()), arch, tuned, not named)
+                job = Build(named, arch, tuned, for_aclnn=not functions, calls=calls)
                 bar.update(task, total=len(job.kernels), refresh=True)
                 advance = partial(bar.update, task, advance=1, refresh=True)
                 job.compile(jobs or default_threads(), advance, ascend_python)

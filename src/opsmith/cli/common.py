@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import functools
 import importlib
 import json
 import runpy
@@ -32,6 +33,7 @@ def built_in() -> dict[str, Declaration[Any]]:
     return {name: known[function] for name, function in functions.items() if function in known}
 
 
+@functools.cache
 def operator_named(name: str) -> Declaration[Any]:
     """A built-in function, or a user's as MODULE:NAME or FILE.py:NAME."""
     place, _, own = name.rpartition(":")

@@ -12,6 +12,7 @@ from opsmith.cli import common, graph
 from opsmith.core import dtypes
 from opsmith.core.errors import naming
 from opsmith.core.spec import TensorSpec
+from opsmith.ops.declaration import Declaration
 from opsmith.toolchain.plans import Plan, planned
 
 # float16[8,4096], or float16:8x4096 which no shell expands. Strides may follow, as @[1,8] or @1x8.
@@ -46,6 +47,24 @@ def value_of(text: str, device: str) -> Any:
         raise ValueError(
             f"cannot read {text!r}; give a tensor like float16[8,4096], a number or a list"
         ) from None
+
+
+def plan_of(
+    declaration: Declaration[Any], arguments: list[str], device: str, chip: str | None = None
+) -> Plan:
+    positional, named = [], {}
+    with naming(declaration.name):
+        for text in arguments:
+            name, _, value = text.rpartition("=")
+            if name:
+                named[name.strip().lstrip("-")] = value_of(value, device)
+            else:
+                positional.append(value_of(value, device))
+        if "device" in declaration.attributes:
+            named.setdefault("device", device)
+        given = declaration.signature.bind(*positional, **named)
+        given.apply_defaults()
+        return planned(declaration, given.arguments, chip)
 
 
 def explain(
@@ -88,20 +107,7 @@ def explain(
         return
     device = device or ("npu" if chip else "cpu")
     with common.one_line_errors():
-        declaration = common.operator_named(function)
-        positional, named = [], {}
-        with naming(declaration.name):
-            for text in arguments or []:
-                name, _, value = text.rpartition("=")
-                if name:
-                    named[name.strip().lstrip("-")] = value_of(value, device)
-                else:
-                    positional.append(value_of(value, device))
-            if "device" in declaration.attributes:
-                named.setdefault("device", device)
-            given = declaration.signature.bind(*positional, **named)
-            given.apply_defaults()
-            plan = planned(declaration, given.arguments, chip)
+        plan = plan_of(common.operator_named(function), arguments or [], device, chip)
     if as_json:
         common.print_json(described(plan))
     else:

@@ -22,6 +22,7 @@ from opsmith.ops import aclnn_only
 from opsmith.ops.declaration import Declaration
 from opsmith.toolchain import configs, contents
 from opsmith.toolchain.contents import Entry
+from opsmith.toolchain.plans import Plan
 
 # They have no configs, and come with a bundle of all the operators.
 FOR_ACLNN = (aclnn_only.scatter_nd_update, aclnn_only.scan_as)
@@ -66,8 +67,14 @@ class Build:
     """The bundle of some operators for one target."""
 
     def __init__(
-        self, declarations: Sequence[Declaration[Any]], target: str, tuned: bool, for_aclnn: bool
+        self,
+        declarations: Sequence[Declaration[Any]],
+        target: str,
+        tuned: bool = True,
+        for_aclnn: bool = False,
+        calls: Sequence[Plan] = (),
     ) -> None:
+        """`calls` get their tuned binaries too, whichever device they were planned for."""
         self.target, self.chip = contents.find_target(target)
         self.arch = self.target.arch
         self.entries = {
@@ -75,6 +82,10 @@ class Build:
             for declaration in declarations
             if (entries := list(contents.entries(declaration, self.target, self.chip, tuned)))
         }
+        for call in () if self.chip else calls:
+            self.entries[call.declaration] = contents.with_call(
+                self.entries[call.declaration], call, self.target
+            )
         listed = [entry for entries in self.entries.values() for entry in entries]
         for declaration in FOR_ACLNN if for_aclnn and not self.chip else ():
             listed += contents.entries(declaration, self.target, None, tuned=False)

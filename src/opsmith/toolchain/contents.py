@@ -15,7 +15,7 @@ from opsmith.families.map import copy, fill
 from opsmith.ops.declaration import Declaration
 from opsmith.runtime import devices
 from opsmith.runtime.plan import Plan, kernel_of, make_plan
-from opsmith.toolchain import probes
+from opsmith.toolchain import plans, probes
 from opsmith.toolchain.probes import Sample
 
 
@@ -52,7 +52,7 @@ def dtypes_on(declaration: Declaration[Any], chip: Chip | None) -> list[DType]:
     return [dtype for dtype in own if chip is None or chip.takes(declaration.name, dtype)]
 
 
-def plans(declaration: Declaration[Any], samples: Iterable[Sample], target: Target) -> list[Plan]:
+def probed(declaration: Declaration[Any], samples: Iterable[Sample], target: Target) -> list[Plan]:
     return [
         make_plan(declaration, arguments, "cpu", target, uses_bundles=False)
         for sample in samples
@@ -74,6 +74,19 @@ def movers(sample: Sample, target: Target) -> frozenset[Kernel]:
     return frozenset(kernel_of(launch, "", target) for launch in launches)
 
 
+def with_call(entries: list[Entry], call: plans.Plan, target: Target) -> list[Entry]:
+    """The entries, where those of the call's dtype also have its tuned kernels."""
+    declaration = call.declaration
+    # A CPU's variants can follow the number of threads.
+    targets = [target] if target.is_gpu else [Target("cpu", 2**n) for n in range(8)]
+    own = kernels(
+        make_plan(declaration, call.arguments, "cpu", t, uses_bundles=False) for t in targets
+    )
+    data = [spec for name, spec in call.inputs.items() if name in declaration.data]
+    dtype = (data or call.outputs)[0].dtype
+    return [replace(e, tuned=e.tuned | own) if e.sample.dtype == dtype else e for e in entries]
+
+
 def entries(
     declaration: Declaration[Any], target: Target, chip: Chip | None, tuned: bool
 ) -> Iterator[Entry]:
@@ -90,14 +103,14 @@ def entries(
         if chip or not tuned or not is_common:
             common = []
         own = [declaration] if chip else [declaration, *helpers]
-        found = [plan for d in own for plan in plans(d, samples, target.general())]
+        found = [plan for d in own for plan in probed(d, samples, target.general())]
         results = found[0].outputs if found and found[0].outputs else [small.data()]
         outputs, general = tuple(spec.dtype for spec in results), kernels(found)
         general |= movers(small, target)
         yield Entry(
-            small, outputs, general, kernels(p for d in own for p in plans(d, common, target))
+            small, outputs, general, kernels(p for d in own for p in probed(d, common, target))
         )
         for index in others:
             sample = Sample(dtype, index)
-            widening = kernels(plans(declaration, [sample], target.general()))
+            widening = kernels(probed(declaration, [sample], target.general()))
             yield Entry(sample, outputs, general | widening, frozenset())

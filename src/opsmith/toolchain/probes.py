@@ -8,13 +8,14 @@ from typing import Any
 from opsmith.core import dtypes
 from opsmith.core.dtypes import BOOL, INT64, DType
 from opsmith.core.spec import TensorSpec
+from opsmith.families.launch import cdiv
 from opsmith.ops.declaration import Declaration, Role
 from opsmith.ops.formulas import Elementwise
 
 # For general variants: one short row, and many long ones.
 GENERAL_SHAPES = ((1, 3), (2048, 64))
-# For tuned ones: a small call, one that fits the caches, and one that does not.
-COMMON_SHAPES = ((32, 128), (1024, 1024), (8192, 4096))
+# For tuned ones: a small call, one that fits the caches, and large ones with rows of each class.
+COMMON_SHAPES = ((32, 128), (1024, 1024), (2**21, 16), (2**17, 256), (2**13, 8192), (64, 2**17))
 COMMON_DTYPES = (dtypes.FLOAT32, dtypes.FLOAT16, dtypes.BFLOAT16)
 NUMPY_DTYPES = (dtypes.FLOAT64, INT64)  # common too, on the CPU
 
@@ -50,7 +51,7 @@ class Sample:
     @property
     def embeddings(self) -> tuple[int, int]:
         """As many items, in the short rows that scatters and gathers mostly move."""
-        return self.size // min(self.columns, 64), min(self.columns, 64)
+        return (self.size // 64, 64) if self.columns > 256 else self.shape
 
 
 Calls = list[tuple[Any, ...]]
@@ -64,19 +65,23 @@ def segments(s: Sample) -> Calls:
 
 def in_place(s: Sample) -> Calls:
     places, width = s.embeddings
-    return [(s.data(places, width), s.ids(places // 4 + 1), s.data(places // 4 + 1, width))]
+    return [(s.data(places, width), s.ids(cdiv(places, 4)), s.data(cdiv(places, 4), width))]
 
 
 def points(s: Sample) -> Calls:
-    return [(s.data(*s.embeddings), s.ids(s.embeddings[0], 1), s.data(*s.embeddings))]
+    count, width = s.embeddings
+    tables = {1: s.data(count, width), 2: s.data(2, cdiv(count, 2), width)}
+    return [(table, s.ids(count, k), s.data(count, width)) for k, table in tables.items()]
 
 
 def scans(s: Sample) -> Calls:
-    return [(s.data(), 1), (s.data(), 0), (s.data(s.size), 0)]
+    flagged = [(s.data(), 1, *flags) for flags in ((True, False), (False, True))]
+    return [(s.data(), 1), (s.data(), 0), (s.data(s.size), 0), *flagged]
 
 
 def slices(s: Sample) -> list[tuple[tuple[int, ...], ...]]:
-    return [((0, 0), (s.rows, (s.columns + 1) // 2), (1, 1)), ((0, 0), s.shape, (1, 2))]
+    half = (s.rows, (s.columns + 1) // 2)
+    return [((0, 0), half, (1, 1)), ((0, 0), s.shape, (1, 2)), ((0, 1), s.shape, (1, 1))]
 
 
 def ranges(s: Sample) -> Calls:
@@ -101,14 +106,17 @@ PROBES: dict[str, Callable[[Sample], Calls]] = {
     "range": ranges,
     "tile": lambda s: [(s.data(), (2, 2))],
     "reverse": lambda s: [(s.data(), 0), (s.data(), 1)],
-    "slice": lambda s: [(s.data(), begin, end) for begin, end, _ in slices(s)],
+    "slice": lambda s: [(s.data(), (0, 0), slices(s)[0][1]), (s.data(), (0, 1), (-1, -1))],
     "strided_slice": lambda s: [(s.data(), *bounds) for bounds in slices(s)],
     "strided_slice_v2": lambda s: [(s.data(), a, b, None, steps) for a, b, steps in slices(s)],
     "strided_slice_grad": lambda s: [
-        (s.data(s.rows, (s.columns + 1) // 2), s.shape, *bounds) for bounds in slices(s)
+        (s.data(s.rows, (s.columns + 1) // 2), s.shape, *bounds) for bounds in slices(s)[:2]
     ],
     "gather": lambda s: [(s.data(), s.ids(s.rows), 0), (s.data(), s.ids(s.columns), 1)],
-    "gather_nd": lambda s: [(s.data(), s.ids(s.rows, count)) for count in (1, 2)],
+    "gather_nd": lambda s: [
+        (s.data(*shape), s.ids(s.rows, count))
+        for shape, count in ((s.shape, 1), (s.shape, 2), ((4, *s.shape), 2))
+    ],
     "gather_d": lambda s: [
         (s.data(), 1, s.ids()),
         (s.data(), 0, TensorSpec(s.shape, s.index, strides=(1, 0))),
@@ -125,7 +133,9 @@ PROBES: dict[str, Callable[[Sample], Calls]] = {
         for dtype, axis, multiplies in itertools.product(s.fills, (0, 1), (False, True))
         if s.dtype != BOOL
     ],
-    "top_k": lambda s: [(s.data(), min(s.columns, 8)), (s.data(min(s.rows, 64), 1 << 17), 50)],
+    "top_k": lambda s: [
+        (x, k) for x in (s.data(), s.data(1, s.columns)) for k in (1, 8, 50, 1000) if k < s.columns
+    ],
     "in_top_k": lambda s: [(s.data(), s.ids(s.rows), 5)],
 }
 

@@ -19,7 +19,9 @@ from opsmith.families.scan import cpu as cpu_scans
 from opsmith.families.scatter import Scatter
 from opsmith.families.sort import sort
 
-CHUNK = 32  # items that a lane combines in turn; as many mantissas cannot overflow
+# Items that a lane combines in turn; as many mantissas cannot overflow. Where neighbouring lanes do
+# not read neighbouring items, each should use up what it fetches before the cache drops it.
+CHUNK, SHORT_CHUNK = 32, 8
 LANES = 128
 
 
@@ -53,7 +55,8 @@ def fold(
 ) -> Launches:
     """Total each chunk of the lines of (outer, n, inner), scan the totals, then the chunks."""
     outer, n, inner = x.shape
-    chunks, neutral = cdiv(n, CHUNK), shared["neutral"]
+    length = CHUNK if inner >= 8 else SHORT_CHUNK
+    chunks, neutral = cdiv(n, length), shared["neutral"]
     shape = (outer, chunks, inner) if chunks > 1 else (1, 1, 1)
     # Exponents, if there are any, lie a plane after their totals.
     totals, carries = (
@@ -77,7 +80,7 @@ def fold(
             n=n,
             inner=inner,
             finishes=int(finishes),
-            CHUNK=CHUNK,
+            length=length,
             **shared,
             **own,
         )
@@ -85,7 +88,7 @@ def fold(
     if chunks > 1:
         yield step(totals, finishes=False)
         whole = (view.narrow(1, 0, chunks - 1) for view in (carries, totals))
-        last_keys = keys and keys.narrow(0, CHUNK - 1, chunks - 1, CHUNK)
+        last_keys = keys and keys.narrow(0, length - 1, chunks - 1, length)
         yield from fold(next(whole), next(whole), shared, last_keys, plane=totals.size)
     yield step(carries, finishes=True)
 

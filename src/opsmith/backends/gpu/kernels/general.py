@@ -43,24 +43,34 @@ def jump(BLOCK: Const) -> Block:
 
 
 @triton.jit
-def walk(layout: Block, at: Block, flat: Block) -> Block:
+def divide(n: Block, d: Block, total: Block) -> Block:
+    """Of numbers up to `total`. It is several times as quick in 32 bits."""
+    if total < 2147483647:
+        quotient = (n.to(tl.int32) // d.to(tl.int32)).to(tl.int64)
+    else:
+        quotient = n // d
+    return quotient
+
+
+@triton.jit
+def walk(layout: Block, at: Block, flat: Block, total: Block) -> Block:
     """Offsets by the layout at word `at` (see `general.launches.layouts`), and the next's word."""
     axes, offsets = tl.load(layout + at), tl.zeros_like(flat)
     for axis in range(axes):
         size = tl.load(layout + (at + 2 + 2 * axis))
-        rest = flat // size
+        rest = divide(flat, size, total)
         offsets += (flat - rest * size) * tl.load(layout + (at + 3 + 2 * axis))
         flat = rest
     return offsets + flat * tl.load(layout + (at + 1)), at + 2 + 2 * axes
 
 
 @triton.jit
-def read(operand: Block, layout: Block, at: Block, flat: Block) -> Block:
+def read(operand: Block, layout: Block, at: Block, flat: Block, total: Block) -> Block:
     """A tensor's items, a constant, or positions: these are an int64 that has strides."""
     if operand is None:
         block = flat
     else:
-        offsets, at = walk(layout, at, flat)
+        offsets, at = walk(layout, at, flat, total)
         if operand.dtype.is_ptr():
             block = widen(tl.load(operand + offsets))
         elif operand.dtype == tl.int64:
@@ -78,15 +88,15 @@ def map_items(
 ) -> None:  # fmt: skip
     for start in range(first(BLOCK), total, jump(BLOCK)):
         flat, live = lanes(start, total, BLOCK)
-        offsets, at = walk(layout, total * 0, flat)
-        x0, at = read(a, layout, at, flat)
-        x1, at = read(b, layout, at, flat)
-        x2, at = read(c, layout, at, flat)
-        x3, at = read(d, layout, at, flat)
-        x4, at = read(e, layout, at, flat)
-        x5, at = read(f, layout, at, flat)
-        x6, at = read(g, layout, at, flat)
-        x7, at = read(h, layout, at, flat)
+        offsets, at = walk(layout, total * 0, flat, total)
+        x0, at = read(a, layout, at, flat, total)
+        x1, at = read(b, layout, at, flat, total)
+        x2, at = read(c, layout, at, flat, total)
+        x3, at = read(d, layout, at, flat, total)
+        x4, at = read(e, layout, at, flat, total)
+        x5, at = read(f, layout, at, flat, total)
+        x6, at = read(g, layout, at, flat, total)
+        x7, at = read(h, layout, at, flat, total)
         if IS_BAD is not None:
             report(fault, x0, IS_BAD(x0, low, high), bound)
         if b is None:
@@ -114,8 +124,8 @@ def gather(
 ) -> None:
     for start in range(first(BLOCK), total, jump(BLOCK)):
         flat, live = lanes(start, total, BLOCK)
-        own, at = walk(layout, total * 0, flat)
-        picked, at = read(offsets, layout, at, flat)
+        own, at = walk(layout, total * 0, flat, total)
+        picked, at = read(offsets, layout, at, flat, total)
         tl.store(out + flat, tl.load(source + (own + picked)), live)
 
 
@@ -151,16 +161,16 @@ def fold(
     out: Block, out_outer: Block, out_step: Block, x: Block, x_outer: Block, x_step: Block,
     x_inner: Block, plane: Block, keys: Block, key_step: Block, order: Block, places: Block,
     totals: Block, totals_plane: Block, n: Block, inner: Block, total: Block, neutral: Block,
-    start: Block, finishes: Block, COMBINE: Const, MERGE: Const, SCALED: Const, CHUNK: Const,
+    start: Block, length: Block, finishes: Block, COMBINE: Const, MERGE: Const, SCALED: Const,
     BLOCK: Const,
 ) -> None:  # fmt: skip
-    """A lane combines a chunk of one line, starting again wherever the key changes.
+    """A lane combines a chunk of `length` items of a line, starting again wherever the key changes.
 
     It writes the chunk's total. If it `finishes`, it reads there what came before the chunk, and
     writes the running results; with an `order` of rows, only each key's last, to its place.
     `plane` leads from the items of `x` and `out` to their exponents, if they have any.
     """
-    chunks = (n + CHUNK - 1) // CHUNK
+    chunks = (n + length - 1) // length
     for begin in range(first(BLOCK), total, jump(BLOCK)):
         lane, live = lanes(begin, total, BLOCK)
         column, chunk, line = lane % inner, lane // inner % chunks, lane // inner // chunks
@@ -174,10 +184,10 @@ def fold(
             carried = tl.where(is_carried, tl.load(totals + (before + totals_plane)), carried)
             carry, carried = normal(carry, carried)
         if keys is not None:
-            key = tl.load(keys + tl.maximum(chunk * CHUNK - 1, 0) * key_step)
-        for i in range(tl.minimum(n, CHUNK)):
-            j = tl.minimum(chunk * CHUNK + i, n - 1)
-            writes = live & (chunk * CHUNK + i < n)
+            key = tl.load(keys + tl.maximum(chunk * length - 1, 0) * key_step)
+        for i in range(tl.minimum(n, length)):
+            j = tl.minimum(chunk * length + i, n - 1)
+            writes = live & (chunk * length + i < n)
             row, place = j, j
             if keys is not None:
                 previous = key
@@ -220,8 +230,9 @@ def merge(
     """Merge each row's sorted runs in pairs: a key searches the other run for its own rank."""
     for start in range(first(BLOCK), total, jump(BLOCK)):
         flat, live = lanes(start, total, BLOCK)
-        row, i = flat // n, flat % n
-        number = i // run
+        row = divide(flat, n, total)
+        i = flat - row * n
+        number = divide(i, run, total)
         other = (number ^ 1) * run
         key, ahead = tl.load(keys + flat), tl.zeros_like(flat)
         for bit in range(run_bits):
