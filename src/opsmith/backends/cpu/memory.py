@@ -243,7 +243,7 @@ def store(
     """The inverse of `load`. Whole blocks bypass the caches if it `streams`."""
     lanes, raw = block.lanes, narrow(block, pointer.dtype)
     if isinstance(step, int) and step > 1 and has_feature("avx512bw"):
-        wanted = first(lanes if count is None else count, lanes)
+        wanted: Any = first(lanes if count is None else count, lanes)
         for start in range(0, lanes * step, lanes):
             places = range(start, start + lanes)
             picks = [place // step for place in places]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from opsmith.core.view import Constant, View
-from opsmith.families.launch import Launches, Target, cdiv, launch, vector_items
+from opsmith.families.launch import Launches, Target, cdiv, general_variant, launch, vector_items
 from opsmith.families.map import Map, cpu, grouped
 
 SHORTEST_ROW_BYTES, LONG_ROW_BYTES = 128, 1024
@@ -15,6 +15,7 @@ class Marks:
     plain: Map  # gives the same result item by item; its operands end with `on` and `off`
     indices: View  # one for each row along the result's last axis
 
+    @general_variant("maps.marks")
     def tile(self, target: Target) -> Launches:
         out, (on, off) = self.plain.out, self.plain.operands[-2:]
         depth, size = out.shape[-1], out.dtype.itemsize
@@ -22,7 +23,7 @@ class Marks:
             is_slow = size < 4 and depth % vector_items(out) != 0
         else:
             is_slow = size < 4 or not cpu.streams(out) or depth * size >= LONG_ROW_BYTES
-        is_fit = isinstance(on, Constant) and isinstance(off, Constant) and not target.is_prebuilt
+        is_fit = isinstance(on, Constant) and isinstance(off, Constant)
         if not (is_slow and is_fit and out.size and depth * size >= SHORTEST_ROW_BYTES):
             yield from self.plain.tile(target)
             return
