@@ -71,6 +71,8 @@ LONG = {
     "strided in place": ("inplace_sub", counts(3, 4, 5).T, ids(70, 5), counts(70, 4, 3)),
     "huge unsigned": ("unsorted_segment_min", ids(99, 9, -9).astype(np.uint32), ids(99, 30), 31),
     "ties": ("top_k", counts(2, 700), 37),
+    "winners in a short last group": ("top_k", np.c_[counts(3, 900), counts(3, 3) + 2], 9),
+    "all the worst": ("top_k", np.full((2, 99, 2), -(2**63)), 5, True, 1),
     "every item": ("top_k", counts(133, 2), 133, True, 0, False),
     "long rows": ("in_top_k", counts(5, 1100), ids(5, 1200, -50), 400),
     "rank twelve": ("tile", counts(2, 2, 2, 2, 2, 2), [2] * 6),

@@ -79,6 +79,14 @@ def test_one_shape_in_several_layouts_and_dtypes(kind):
         assert_matches(kind.call("cumsum", x, 1), reference.cumsum(x, 1))
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_a_slice_keeps_the_order_of_its_input_in_memory(order):
+    x = np.arange(120.0).reshape(4, 5, 6).copy(order)
+    result = opsmith.strided_slice(x, [0, 0, 2, 5], [3, 0, 3, 0], [1, 1, 1, -2], 0, 0, 0, 2, 4)
+    assert_matches(result, x[:3, None, 2, 5:0:-2])
+    assert result.flags[order]
+
+
 def test_the_cache_is_bounded_and_evicted_plans_are_made_again():
     for length in [*range(1, eager.PLANS_PER_FUNCTION + 50), 1]:
         assert opsmith.cumsum(np.ones(length))[-1] == length

@@ -11,15 +11,22 @@ from opsmith.ops.checks import allocatable, distinct_axes, has_shape, non_negati
 from opsmith.ops.declaration import Axes, Int, Ints, Lowered, OptionalInts, Tensor, operator
 
 
-def copied(view: View, shape: Sequence[int]) -> Lowered:
-    out = View.new(shape, view.dtype)
-    return Lowered(out, copy(view, out.reshape(view.shape)))
+def copied(view: View) -> Lowered:
+    """In the order that the items have in memory, so that nothing is transposed."""
+    out = View.following(view, view.shape, view.dtype)
+    return Lowered(out, copy(view, out))
+
+
+def with_unit_axes(view: View, shape: Sequence[int]) -> View:
+    """`view` in a shape that differs from its own only by axes of length 1."""
+    longer = iter(stride for n, stride in zip(view.shape, view.strides, strict=True) if n != 1)
+    return view.restride(shape, [0 if n == 1 else next(longer) for n in shape])
 
 
 def sliced(x: View, picks: Sequence[range], shape: Sequence[int]) -> Lowered:
     for axis, pick in enumerate(picks):
         x = x.narrow(axis, pick.start, len(pick), pick.step)
-    return copied(x, shape)
+    return copied(with_unit_axes(x, shape))
 
 
 @operator
@@ -31,7 +38,8 @@ def tile(x: Tensor, multiples: Ints) -> Lowered:
     shape = [count * size for count, size in zip(counts, x.shape, strict=True)]
     for axis, count in enumerate(counts):
         x = x.splice(2 * axis, 2 * axis, [count])
-    return copied(x, shape)
+    out = View.new(shape, x.dtype)
+    return Lowered(out, copy(x, out.reshape(x.shape)))
 
 
 @operator
@@ -39,8 +47,7 @@ def reverse(x: Tensor, axis: Axes) -> Lowered:
     """`x` flipped along an axis or a list of distinct axes."""
     for flipped in distinct_axes(axis, x.ndim, "axis"):
         x = x.flip(flipped)
-    out = View.following(x, x.shape, x.dtype)
-    return Lowered(out, copy(x, out))
+    return copied(x)
 
 
 @operator
@@ -193,8 +200,5 @@ def strided_slice_grad(
     masks = (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
     picks, slice_shape = subscript(out.shape, begin, end, strides, masks)
     has_shape(dy, slice_shape, "the shape of the slice")
-    # New and shrunk axes have length 1, so dy's longer axes match the longer picks in order.
-    longer = iter(stride for n, stride in zip(dy.shape, dy.strides, strict=True) if n != 1)
-    sizes = [len(pick) for pick in picks]
-    source = dy.restride(sizes, [0 if n == 1 else next(longer) for n in sizes])
+    source = with_unit_axes(dy, [len(pick) for pick in picks])
     return Lowered(out, Spread(out.bits(), source.bits(), tuple(picks)))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from opsmith.core import dtypes
@@ -14,8 +14,11 @@ from opsmith.ops.formulas import Elementwise
 
 # For general variants: one short row, and many long ones.
 GENERAL_SHAPES = ((1, 3), (2048, 64))
-# For tuned ones: a small call, one that fits the caches, and large ones with rows of each class.
-COMMON_SHAPES = ((32, 128), (1024, 1024), (2**21, 16), (2**17, 256), (2**13, 8192), (64, 2**17))
+# For tuned ones: a small call, one that fits the caches, long rows, and one that does not.
+COMMON_SHAPES = ((32, 128), (1024, 1024), (64, 2**17), (2**13, 2**12))
+# GPU binaries differ by the power of two that a length rounds up to, and by whether it is odd.
+POWERS = [2**n for n in range(16)]
+WIDTHS = (3, *POWERS[3:], 2**16 + 1)
 COMMON_DTYPES = (dtypes.FLOAT32, dtypes.FLOAT16, dtypes.BFLOAT16)
 NUMPY_DTYPES = (dtypes.FLOAT64, INT64)  # common too, on the CPU
 
@@ -44,6 +47,11 @@ class Sample:
     def size(self) -> int:
         return self.rows * self.columns
 
+    def of_each_width(self) -> list["Sample"]:
+        """This sample and, if it is the largest kind, as many items in rows of each class."""
+        widths = WIDTHS if (self.rows, self.columns) == COMMON_SHAPES[-1] else []
+        return [self, *(replace(self, rows=self.size // n, columns=n) for n in widths)]
+
     @property
     def others(self) -> list[TensorSpec]:
         return [TensorSpec((), dtype) for dtype in self.fills]
@@ -59,8 +67,8 @@ Calls = list[tuple[Any, ...]]
 
 def segments(s: Sample) -> Calls:
     count = s.embeddings[0]
-    rows = s.data(*s.embeddings), s.ids(count), count // 16 + 1
-    return [rows, (s.data(s.size), s.ids(s.size), 256)]
+    rows = [(s.data(*s.embeddings), s.ids(count), cdiv(count, each)) for each in (2, 20)]
+    return [*rows, (s.data(s.size), s.ids(s.size), 256)]
 
 
 def in_place(s: Sample) -> Calls:
@@ -80,8 +88,13 @@ def scans(s: Sample) -> Calls:
 
 
 def slices(s: Sample) -> list[tuple[tuple[int, ...], ...]]:
-    half = (s.rows, (s.columns + 1) // 2)
-    return [((0, 0), half, (1, 1)), ((0, 0), s.shape, (1, 2)), ((0, 1), s.shape, (1, 1))]
+    half = (s.rows, cdiv(s.columns, 2))
+    return [
+        ((0, 0), half, (1, 1)),
+        ((0, 0), s.shape, (1, 2)),
+        ((0, 1), s.shape, (1, 1)),
+        ((0, 1), s.shape, (1, 2)),
+    ]
 
 
 def ranges(s: Sample) -> Calls:
@@ -106,7 +119,10 @@ PROBES: dict[str, Callable[[Sample], Calls]] = {
     "range": ranges,
     "tile": lambda s: [(s.data(), (2, 2))],
     "reverse": lambda s: [(s.data(), 0), (s.data(), 1)],
-    "slice": lambda s: [(s.data(), (0, 0), slices(s)[0][1]), (s.data(), (0, 1), (-1, -1))],
+    "slice": lambda s: [
+        (s.data(), (0, 0), slices(s)[0][1]),
+        *((s.data(), (0, 1), (-1, n)) for n in (-1, s.columns // 2)),
+    ],
     "strided_slice": lambda s: [(s.data(), *bounds) for bounds in slices(s)],
     "strided_slice_v2": lambda s: [(s.data(), a, b, None, steps) for a, b, steps in slices(s)],
     "strided_slice_grad": lambda s: [
@@ -134,7 +150,7 @@ PROBES: dict[str, Callable[[Sample], Calls]] = {
         if s.dtype != BOOL
     ],
     "top_k": lambda s: [
-        (x, k) for x in (s.data(), s.data(1, s.columns)) for k in (1, 8, 50, 1000) if k < s.columns
+        (x, k) for x in (s.data(), s.data(1, s.columns)) for k in POWERS[:12] if k < s.columns
     ],
     "in_top_k": lambda s: [(s.data(), s.ids(s.rows), 5)],
 }
@@ -144,8 +160,9 @@ def calls(declaration: Declaration[Any], sample: Sample) -> Iterator[dict[str, A
     parameters = declaration.signature.parameters
     defaults = {name: parameter.default for name, parameter in parameters.items()}
     if not isinstance(declaration, Elementwise):
-        for arguments in PROBES[declaration.name](sample):
-            yield defaults | dict(zip(parameters, arguments, strict=False))
+        for own in sample.of_each_width():
+            for arguments in PROBES[declaration.name](own):
+                yield defaults | dict(zip(parameters, arguments, strict=False))
         return
     # Only a flag, or whether an attribute is None, can change the formula.
     values: dict[type, list[Any]] = {bool: [False, True], type(None): [1, None]}

@@ -1,27 +1,40 @@
 """General top-k, in-top-k and sorting."""
 
+import math
 from collections.abc import Generator
 from dataclasses import replace
+from typing import Any
 
 from opsmith.core.dtypes import INT64
 from opsmith.core.view import View
 from opsmith.families.gather import Gather
 from opsmith.families.general.launches import BLOCK, loosened, portable
 from opsmith.families.general.maps import widened
-from opsmith.families.launch import Launch, Launches, Target
-from opsmith.families.map import Map, copy
+from opsmith.families.launch import Launch, Launches, Target, cdiv
+from opsmith.families.map import copy
 from opsmith.families.rank import InTopK, TopK, cpu
 from opsmith.families.rank.keys import as_signed, ordering
 
+LARGEST_GROUP = 16  # a lane reads a group item by item
 
-def merge_sort(keys: View, k: int) -> Generator[Launch, None, tuple[View, View]]:
+
+def key_arguments(order: dict[str, Any]) -> dict[str, Any]:
+    names = ("highest", "infinity", "flip")
+    return {"KEY": order["KEY"], **dict(zip(names, order["key_constants"], strict=True))}
+
+
+def merge_sort(
+    keys: View, k: int, positions: View | None = None
+) -> Generator[Launch, None, tuple[View, View]]:
     """The lowest `k` of each row of dense int64 `keys`, which are overwritten, and their positions.
 
-    Runs are merged in pairs, and cut to `k`. Equal keys keep their order.
+    Runs are merged in pairs, and cut to `k`. Equal keys keep their order. Positions count from 0,
+    unless they are given.
     """
     rows, n = keys.shape
-    out_keys, positions, out_positions = (View.new(keys.shape, INT64) for _ in range(3))
-    run, is_first = 1, True
+    run, is_first = 1, positions is None
+    positions = positions or View.new(keys.shape, INT64)
+    out_keys, out_positions = (View.new(keys.shape, INT64) for _ in range(2))
     while is_first or run < n:
         kept = min(2 * run, k)
         pairs, rest = divmod(n, 2 * run)
@@ -52,11 +65,37 @@ def top_k(problem: TopK, target: Target) -> Launches:
     if not target.is_gpu:
         yield from map(loosened, cpu.select(problem, 1, target, INT64))
         return
-    outer, n, inner = problem.x.shape
-    rows = as_signed(problem.x).permute((0, 2, 1))
-    keys, order = View.new(rows.shape, INT64), ordering(problem.x.dtype, not problem.largest)
-    yield from Map(order["KEY"], keys, (rows, *order["key_constants"])).tile(target)
-    _, positions = yield from merge_sort(keys.reshape((outer * inner, n)), problem.k)
+    (outer, n, inner), k = problem.x.shape, problem.k
+    order = ordering(problem.x.dtype, not problem.largest)
+
+    def best_of(
+        count: int, length: int, starts: View | None = None
+    ) -> Generator[Launch, None, View]:
+        keys, positions = (View.new((outer * inner, count), INT64) for _ in range(2))
+        yield portable(
+            "general.lowest_keys",
+            keys.size,
+            keys=keys,
+            positions=positions,
+            x=as_signed(problem.x),
+            **dict(zip(("x_outer", "x_step", "x_inner"), problem.x.strides, strict=True)),
+            inner=inner,
+            n=n,
+            count=count,
+            length=length,
+            starts=starts or keys,
+            spread=count // k if starts else 0,
+            **key_arguments(order),
+        )
+        return (yield from merge_sort(keys, k, positions))[1]
+
+    # The winners lie in the k groups whose own best are the best, so only those are sorted.
+    group = min(math.isqrt(n // k), LARGEST_GROUP)
+    if group < 4:
+        positions = yield from best_of(n, 1)
+    else:
+        starts, _ = yield from merge_sort((yield from best_of(cdiv(n, group), group)), k)
+        positions = yield from best_of(k * group, 1, starts)
     best = positions.reshape((outer, inner, problem.k)).permute((0, 2, 1))
     yield from copy(best, problem.indices).tile(target)
     yield from Gather.items(problem.values, problem.x, 1, problem.indices).tile(target)
@@ -84,6 +123,5 @@ def in_top_k(problem: InTopK, target: Target) -> Launches:
         n=n,
         k=problem.k,
         **dict(zip(("low", "high"), arguments["finite"], strict=True)),
-        **dict(zip(("highest", "infinity", "flip"), arguments["key_constants"], strict=True)),
-        KEY=arguments["KEY"],
+        **key_arguments(arguments),
     )

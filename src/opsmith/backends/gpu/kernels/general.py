@@ -249,6 +249,33 @@ def merge(
 
 
 @triton.jit
+def lowest_keys(
+    keys: Block, positions: Block, x: Block, x_outer: Block, x_step: Block, x_inner: Block,
+    inner: Block, n: Block, count: Block, length: Block, starts: Block, spread: Block,
+    highest: Block, infinity: Block, flip: Block, total: Block, KEY: Const, BLOCK: Const,
+) -> None:  # fmt: skip
+    """For `count` stretches of `length` items in each row, the lowest key and the first position.
+
+    The stretches follow each other; or, `spread` of them follow each of `starts`.
+    """
+    for start in range(first(BLOCK), total, jump(BLOCK)):
+        flat, live = lanes(start, total, BLOCK)
+        row = divide(flat, count, total)
+        plane, position = divide(row, inner, total), (flat - row * count) * length
+        if spread != 0:
+            number = divide(flat, spread, total)
+            position = tl.load(starts + number) + (flat - number * spread)
+        origin = plane * x_outer + (row - plane * inner) * x_inner
+        lowest = tl.full((BLOCK,), 9223372036854775807, tl.int64)
+        for i in range(length):
+            item = tl.load(x + (origin + tl.minimum(position + i, n - 1) * x_step))
+            key = KEY(item, highest, infinity, flip).to(tl.int64)
+            lowest = tl.where((position + i < n) & (key < lowest), key, lowest)
+        tl.store(keys + flat, lowest, live)
+        tl.store(positions + flat, position, live)
+
+
+@triton.jit
 def count_above(
     out: Block, scores: Block, row_step: Block, step: Block, targets: Block, target_step: Block,
     n: Block, k: Block, low: Block, high: Block, highest: Block, infinity: Block, flip: Block,
