@@ -43,6 +43,7 @@ CALLS = {
     "map one_hot deep": lambda: ("one_hot", integers(31, 9, low=-2, high=305, dtype=np.int16).T, 301, np.int8(3), np.int8(-1)),
     "map one_hot streamed": lambda: ("one_hot", integers(9001, low=-1, high=1002), 1001, F16(1), F16(0.5)),
     "map rows in one block": lambda: ("select", mask(5, 1, 23), normal(5, 41, 50)[..., 1:47:2], normal(41, 23)[:, ::-1]),
+    "copy short rows by item": lambda: ("strided_slice", pixels(41, 201), [0, 3], [41, 99], [1, 5]),
     "copy slow repeats": lambda: ("tile", pixels(997, 17).T, [7, 1]),
     "copy long rows": lambda: ("slice", normal(3, 70_001), [1, 5], [2, 69_990]),
     "spread every third of short rows": lambda: ("strided_slice_grad", pixels(501, 22), [503, 72], [1, 2], [502, 66], [1, 3]),

@@ -243,12 +243,13 @@ def store(
     """The inverse of `load`. Whole blocks bypass the caches if it `streams`."""
     lanes, raw = block.lanes, narrow(block, pointer.dtype)
     if isinstance(step, int) and step > 1 and has_feature("avx512bw"):
+        # Other CPUs have no masked store of narrow items.
         wanted: Any = first(lanes if count is None else count, lanes)
-        for start in range(0, lanes * step, lanes):
-            places = range(start, start + lanes)
+        for low in range(0, lanes * step, lanes):
+            places = range(low, low + lanes)
             picks = [place // step for place in places]
             is_item: Any = constant([place % step == 0 for place in places], BOOL)
-            store_raw(pointer + start, raw.shuffle(picks), wanted.shuffle(picks) & is_item)
+            store_raw(pointer + low, raw.shuffle(picks), wanted.shuffle(picks) & is_item)
         return
     if not isinstance(step, int) or abs(step) != 1:
         whole_or_part(count, lanes, lambda count: write_each(pointer, raw, count, step))

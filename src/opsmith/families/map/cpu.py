@@ -82,16 +82,7 @@ def tile(
         outer = [s[:-1] for s in strides]
         steps = [Fixed(s[-1]) for s in outer]
         yield walk(out, shape[:-1], outer, shared, target, steps, groups)
-    elif (
-        inner * size <= SHORT_ROW_BYTES
-        and inner > 2
-        and shape[-2] >= 4
-        and not (
-            shared["IS_BAD"] or is_costly(shared) or (streams(out) and inner * size > LINE_BYTES)
-        )
-        and all(s[-1] in SHUFFLED_STEPS for s in strides)
-        and inner <= 64
-    ):
+    elif has_short_rows(out, shape, strides, shared):
         yield short_rows(out, shape, strides, shared, target)
     elif is_short(shape, strides):
         axis = max((a for a in range(len(shape)) if math.prod(shape[a:]) >= RUN // 4), default=0)
@@ -154,23 +145,35 @@ def as_bytes(view: View) -> View:
     return View(view.buffer, UINT8, (), (), view.offset * view.dtype.itemsize)
 
 
+def has_short_rows(out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any]) -> bool:
+    inner, size = shape[-1], out.dtype.itemsize
+    if shared["IS_BAD"] or is_costly(shared) or shape[-2] < 4 or inner > 64:
+        return False
+    if all(s[-1] in SHUFFLED_STEPS for s in strides):
+        return inner > 2 and inner * size <= (LINE_BYTES if streams(out) else SHORT_ROW_BYTES)
+    # Only a copy is as quick item by item as it is in vectors that are read item by item.
+    return shared["FORMULA"] is identity and inner >= 8 and crossing_axis(strides, size) is None
+
+
 def short_rows(
     out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any], target: Target
 ) -> Launch:
     rows, size = math.prod(shape[:-1]), out.dtype.itemsize
-    tasks, chunk = target.share(rows, max(2 * shape[-1] * size, LINE_BYTES))
+    steps = tuple(shuffled(s[-1]) for s in strides)
+    by_item = not all(isinstance(step, Fixed) for step in steps)
+    tasks, chunk = target.share(rows, max(shape[-1] * (16 if by_item else 2 * size), LINE_BYTES))
     return launch(
         "map.short_rows",
         tasks,
         out=out,
         operands=shared["operands"],
-        steps=tuple(Fixed(s[-1]) for s in strides),
+        steps=steps,
         axes=walk_table(shape, strides),
         total=rows,
         chunk=chunk,
         FORMULA=shared["FORMULA"],
         GROUPS=((0,),) * len(strides),
-        LANES=max(16 // size, power_of_two(shape[-1])),
+        LANES=1 if by_item else max(16 // size, power_of_two(shape[-1])),
     )
 
 

@@ -38,7 +38,10 @@ class Marks:
             )
         else:
             tasks, chunk = target.share(out.size, size)
-            lanes, streams = cpu.LINE_BYTES // size, cpu.streams(out) and depth * size >= LONG_ROW_BYTES
+            lanes, streams = (
+                cpu.LINE_BYTES // size,
+                cpu.streams(out) and depth * size >= LONG_ROW_BYTES,
+            )
             yield launch(
                 "map.marks", tasks, chunk=chunk, LANES=lanes, STREAMS=streams, **shared, **sizes
             )

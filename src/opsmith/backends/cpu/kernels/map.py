@@ -113,15 +113,15 @@ def short_rows(
     task: int, out: Any, operands: Any, steps: Any, axes: Any, total: int, chunk: int,
     FORMULA: Any, GROUPS: Any, LANES: int,
 ) -> None:  # fmt: skip
-    """Each row is one block. `total` and `chunk` count rows."""
+    """A row is one block, unless it goes item by item. `total` and `chunk` count rows."""
     done, stop = task * chunk, min(total, (task + 1) * chunk)
     columns, row_steps = axes[0], row_strides(axes, steps)
     while done < stop:
         row, _, rows_left = seek((out,) + operands, axes, done * columns)
         for _ in range(min(rows_left, stop - done)):
-            write(
-                row, steps, 0, FORMULA, read(row, steps, GROUPS, 0, LANES, columns), columns, False
-            )
+            for i in range(columns if LANES == 1 else 1):
+                parts = read(row, steps, GROUPS, i, LANES, columns)
+                write(row, steps, i, FORMULA, parts, columns, False)
             row = moved(row, row_steps, 1)
         done += rows_left
 
