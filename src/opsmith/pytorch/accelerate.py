@@ -37,20 +37,22 @@ class Override:
 
     def install(self) -> torch.library.Library:
         overload, work = self.takeover.overload, self.takeover.work
-        original = torch.library.get_kernel(f"aten::{overload}", self.key).call_boxed
+        # Small calls pass through here on their way back to PyTorch, so every step counts.
+        original = internals.current_kernel(f"aten::{overload}", self.key)
 
-        def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-            if work(*args) >= self.least and (result := self.attempt(args, kwargs)) is not None:
+        def kernel(*args: Any, **kwargs: Any) -> Any:
+            size = args[work].numel() if isinstance(work, int) else work(*args)
+            if size >= self.least and (result := self.attempt(args, kwargs)) is not None:
                 self.ours += 1
                 return result
             self.theirs += 1
-            return original(keys, *args, **kwargs)
+            return original(*args, **kwargs) if kwargs else original(*args)
 
         internals.hide_from_dynamo(kernel)
         library = torch.library.Library("aten", "IMPL")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            library.impl(overload, kernel, self.key, with_keyset=True, allow_override=True)
+            library.impl(overload, kernel, self.key, allow_override=True)
         return library
 
     def attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -21,6 +21,10 @@ from opsmith.pytorch.functions import counting, ops, with_trailing
 from opsmith.runtime.eager import function
 
 Run = Callable[..., Any]
+# About how many items a call moves: a function of its arguments, or the position of the tensor
+# whose size it is, which is quicker to ask.
+Work = Callable[..., int] | int
+INDEX, SOURCE = 2, 3
 
 FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
 NUMBERS = FLOATS | {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
@@ -34,7 +38,7 @@ WIDE_ROW = 16
 class Takeover:
     overload: str
     run: Run
-    work: Callable[..., float]  # about how many items the call moves
+    work: Work
     least: dict[str, float]  # by dispatch key, the work from which opsmith is faster
     suits: Callable[..., bool] | None  # if it is faster only on some of those calls, which
 
@@ -46,15 +50,11 @@ class Takeover:
 TAKEOVERS: list[Takeover] = []
 
 
-def first_size(x: Tensor, *_: Any) -> int:
-    return x.numel()
-
-
 def takes(
     *overloads: str,
     cpu: float,
     cuda: float,
-    work: Callable[..., float] = first_size,
+    work: Work = 0,
     suits: Callable[..., bool] | None = None,
 ) -> Callable[[Run], Run]:
     def add(run: Run) -> Run:
@@ -90,7 +90,7 @@ def shares_memory(x: Tensor, *others: Tensor) -> bool:
     return any(other.untyped_storage().data_ptr() == address for other in others)
 
 
-@takes("topk", cpu=2**12, cuda=2**14)
+@takes("topk", cpu=2**12, cuda=2**17)
 def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     return ops.top_k(x, k, sorted, dim, largest) if x.dtype in NUMBERS else None
 
@@ -104,8 +104,18 @@ def scan(running: Callable[..., Tensor]) -> Run:
     return run
 
 
-takes("cumsum", cpu=2**14, cuda=2**20)(scan(ops.cumsum))
-takes("cumprod", cpu=2**14, cuda=2**20)(scan(ops.cumprod))
+def is_slow_scan(x: Tensor, dim: int) -> bool:
+    """On a GPU PyTorch is quick on a vector. Otherwise its time grows with the length of a line."""
+    if x.is_cpu or not -x.ndim <= dim < x.ndim:
+        return x.is_cpu
+    size, length = x.numel(), x.shape[dim]
+    if length == size:
+        return size >= 2**24
+    return size >= 2**22 or length >= (2**15 if dim in (-1, x.ndim - 1) else 2**8)
+
+
+takes("cumsum", cpu=2**14, cuda=2**14, suits=is_slow_scan)(scan(ops.cumsum))
+takes("cumprod", cpu=2**14, cuda=2**14, suits=is_slow_scan)(scan(ops.cumprod))
 
 
 def is_fill(x: Tensor, value: Any) -> bool:
@@ -174,16 +184,12 @@ def flip(x: Tensor, dims: Sequence[int]) -> Any:
     return ops.reverse(x, dims) if x.dtype in ALL and has_clear_order(x) else None
 
 
-@takes("repeat", cpu=2**20, cuda=2**22, work=lambda x, repeats: x.numel() * math.prod(repeats))
+@takes("repeat", cpu=2**20, cuda=2**18, work=lambda x, repeats: x.numel() * math.prod(repeats))
 def repeat(x: Tensor, repeats: Sequence[int]) -> Any:
     return ops.tile(x, repeats) if x.dtype in ALL and len(repeats) >= x.ndim else None
 
 
-def index_size(x: Tensor, dim: int, index: Tensor, *_: Any) -> int:
-    return index.numel()
-
-
-@takes("gather", cpu=2**21, cuda=2**22, work=index_size)
+@takes("gather", cpu=2**21, cuda=2**23, work=INDEX)
 def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Any:
     is_plain = x.dtype in ALL and index.dtype == torch.int64
     return ops.gather_d(x, dim, strict(index)) if is_plain else None
@@ -195,20 +201,16 @@ def selected_size(x: Tensor, dim: int, index: Tensor) -> int:
     return x.numel() // shape[dim] * index.numel() if is_valid else 0
 
 
-@takes("index_select", cpu=2**20, cuda=2**22, work=selected_size)
+@takes("index_select", cpu=2**20, cuda=2**24, work=selected_size)
 def index_select(x: Tensor, dim: int, index: Tensor) -> Any:
     return ops.gather(x, strict(index), dim) if x.dtype in ALL and index.ndim == 1 else None
-
-
-def source_size(x: Tensor, dim: int, index: Tensor, source: Tensor) -> int:
-    return source.numel()
 
 
 def has_wide_rows(x: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
     return source.numel() >= WIDE_ROW * index.numel()
 
 
-@takes("index_add_", cpu=2**20, cuda=2**23, work=source_size, suits=has_wide_rows)
+@takes("index_add_", cpu=2**20, cuda=2**23, work=SOURCE, suits=has_wide_rows)
 def index_add_(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Any:
     if x.dtype not in NUMBERS or shares_memory(x, index, source) or type(alpha) is bool:
         return None
@@ -219,7 +221,7 @@ def index_add_(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any
     return x
 
 
-@takes("index_add", cpu=2**20, cuda=2**23, work=source_size, suits=has_wide_rows)
+@takes("index_add", cpu=2**20, cuda=2**23, work=SOURCE, suits=has_wide_rows)
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Any:
     if x.dtype not in NUMBERS or index.ndim != 1 or alpha not in (1, -1):
         return None
@@ -262,7 +264,7 @@ def moves_wide_rows(x: Tensor, dim: int, index: Tensor, *_: Any) -> bool:
     return is_wide and moves_rows(x, dim, index)
 
 
-@takes("scatter_add_", cpu=2**20, cuda=2**23, work=index_size, suits=moves_wide_rows)
+@takes("scatter_add_", cpu=2**20, cuda=2**25, work=INDEX, suits=moves_wide_rows)
 def scatter_add_(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     if shares_memory(x, index, source):
         return None
@@ -270,7 +272,7 @@ def scatter_add_(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     return x
 
 
-@takes("scatter_add", cpu=2**20, cuda=2**23, work=index_size, suits=moves_wide_rows)
+@takes("scatter_add", cpu=2**20, cuda=2**25, work=INDEX, suits=moves_wide_rows)
 def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     return scatter_add_(ops.tile(x, ()), dim, index, source) if x.dtype in NUMBERS else None
 
@@ -284,7 +286,7 @@ REDUCTIONS: dict[str, tuple[Run, Run]] = {
 }
 
 
-@takes("scatter_reduce_.two", cpu=2**22, cuda=2**23, work=index_size, suits=moves_wide_rows)
+@takes("scatter_reduce_.two", cpu=2**22, cuda=2**26, work=INDEX, suits=moves_wide_rows)
 def scatter_reduce_(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Any:
@@ -308,7 +310,7 @@ def scatter_reduce_(
     return x
 
 
-@takes("scatter_reduce.two", cpu=2**22, cuda=2**23, work=index_size, suits=moves_wide_rows)
+@takes("scatter_reduce.two", cpu=2**22, cuda=2**26, work=INDEX, suits=moves_wide_rows)
 def scatter_reduce(x: Tensor, *others: Any, include_self: bool = True) -> Any:
     is_plain = x.dtype in NUMBERS
     return (
@@ -319,7 +321,7 @@ def scatter_reduce(x: Tensor, *others: Any, include_self: bool = True) -> Any:
 @takes(
     "embedding_dense_backward",
     cpu=2**15,
-    cuda=2**20,
+    cuda=2**19,
     work=lambda dy, indices, count, *_: dy.numel() // (indices.numel() or 1) * count + dy.numel(),
 )
 def embedding_dense_backward(

@@ -1,5 +1,6 @@
 """The private PyTorch interfaces that registered operators and `accelerate` need."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,12 @@ def swap_gradient_modes(backward: bool, forward: bool) -> tuple[bool, bool]:
     C._set_grad_enabled(backward)
     C._set_fwd_grad_enabled(forward)
     return modes
+
+
+def current_kernel(operator: str, key: str) -> Callable[..., Any]:
+    """An operator's kernel for a backend, which stays usable once it has been overridden."""
+    keys = C.DispatchKeySet(getattr(C.DispatchKey, key))
+    return functools.partial(torch.library.get_kernel(operator, key).call_boxed, keys)
 
 
 def unregister(library: torch.library.Library) -> None:
