@@ -36,7 +36,7 @@ ENTRIES = {
     "GatherNd": ((X, POINTS, True), np.float32([0.4, 0.2, 0.4])),
     "ScatterNd": ((X, POINTS, np.float32([5, 6, 7])), np.float32([[0.1, 0.7, 6], [0.5, 0.9, 7]])),
     "Topk": ((X, 2, 1, False, True), reference.top_k(X, 2, True, 1, False)),
-    "OneHot": ((IDS, 3, ON, OFF, 0), np.float32([[-1, 2], [-1, -1], [2, -1]])),
+    "OneHot": ((IDS, 3, ON[None], OFF, 0), np.float32([[-1, 2], [-1, -1], [2, -1]])),
     "Arange": ((1, 8, 3), np.float32([1, 4, 7])),
     "Repeat": ((X, [2, 1]), np.tile(X, (2, 1))),
     "Flip": ((X, [1]), X[:, ::-1]),

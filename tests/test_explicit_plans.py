@@ -105,6 +105,14 @@ def test_what_does_not_fit_is_a_value_error(x, lent, message):
         plan(x, **lent)
 
 
+def test_a_number_may_be_given_again_but_not_changed():
+    plan = opsmith.plan(opsmith.masked_fill, torch.ones(2, requires_grad=True), [True, False], 5)
+    x, mask = torch.ones(2), torch.tensor([True, False])
+    assert plan(x, mask).tolist() == plan(x, mask, 5).tolist() == [5, 1]
+    with pytest.raises(ValueError, match="value is 6; the plan is for 5"):
+        plan(x, mask, 6)
+
+
 def test_a_list_of_fractions_is_no_list_of_indices():
     with pytest.raises(ValueError, match="indices is a list of float64"):
         opsmith.plan(opsmith.gather, X, [1, 2])(X, [1.5, 2])

@@ -144,8 +144,10 @@ def aclnnOneHotGetWorkspaceSize(
     self: Any, numClasses: Any, onValue: Any, offValue: Any, axis: Any, out: Any
 ) -> Request:
     """`one_hot`. Values given as Python numbers take the dtype of `out`."""
+    # In CANN each is a tensor of one item.
+    on, off = (v[0, ...] if getattr(v, "shape", ()) == (1,) else v for v in (onValue, offValue))
     dtype = None if hasattr(onValue, "dtype") or hasattr(offValue, "dtype") else dtype_of(out)
-    return Request([out], creation.one_hot, self, numClasses, onValue, offValue, axis, dtype=dtype)
+    return Request([out], creation.one_hot, self, numClasses, on, off, axis, dtype=dtype)
 
 
 @phase_one

@@ -1,15 +1,19 @@
 """Lets a user's Python run on symbols, and points at the line that cannot."""
 
 import builtins
+import functools
 import linecache
+import math
 import sys
 import traceback
 from collections.abc import Callable
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from opsmith.core import symbols
-from opsmith.core.scalar_math import SUBSTITUTES
+from opsmith.core.scalar_math import SUBSTITUTES, either
 
 # These run as they are, and their frames are never the place to send a user to.
 LIBRARIES = ("opsmith.core", "opsmith.ops.formulas", "opsmith.runtime", "numpy", "torch")
@@ -46,12 +50,18 @@ def is_library(module: Any) -> bool:
     return module == "opsmith" or f"{module}.".startswith(tuple(f"{name}." for name in LIBRARIES))
 
 
+def unknown(name: str, *_: Any) -> None:
+    raise TypeError(f"{name} is not among the functions that a formula may use")
+
+
 def symbolic(value: Any) -> Any:
     """What a name's value means inside a formula."""
     if id(value) in SUBSTITUTES:
         return SUBSTITUTES[id(value)]
     if isinstance(value, ModuleType):
         return Module(value)
+    if isinstance(value, np.ufunc) or getattr(value, "__self__", None) is math:
+        return either(value, functools.partial(unknown, value.__name__))
     if not isinstance(value, FunctionType):
         return value
     if hasattr(value, "formula"):  # another user's operator

@@ -53,7 +53,10 @@ class Symbol:
             return trace.outcomes[id(condition)]
         trace.runs += 2
         if len(trace.outcomes) >= MOST_DECISIONS or trace.runs > MOST_RUNS:
-            raise TypeError("it branches too often; a loop needs a length that is known beforehand")
+            raise TypeError(
+                "it branches too often; a loop needs a fixed length, and a long one needs its "
+                "branches in a function of their own"
+            )
         raise Undecided(condition)
 
     def __float__(self) -> float:

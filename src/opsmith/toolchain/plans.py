@@ -142,7 +142,15 @@ class Plan:
         return finish
 
     def named(self, tensors: Sequence[Any], by_name: Mapping[str, Any]) -> dict[str, Any]:
-        names = self.recipe.inputs.keys()
+        names, operands = self.recipe.inputs.keys(), self.declaration.operands
+        if len(tensors) == len(operands) > len(names):  # the numbers among them may be repeated
+            every = dict(zip(operands, tensors, strict=True))
+            for name in operands.keys() - names:
+                if repr(every[name]) != repr(self.arguments[name]):
+                    raise ValueError(
+                        f"{name} is {every[name]}; the plan is for {self.arguments[name]}"
+                    )
+            tensors = [every[name] for name in names]
         given = dict(zip(names, tensors, strict=False), **by_name)
         if given.keys() != names or len(given) != len(tensors) + len(by_name):
             raise TypeError(
@@ -218,6 +226,9 @@ def plan(
     with naming(declaration.name):
         given = declaration.signature.bind(*args, **kwargs)
         given.apply_defaults()
+        for name, value in given.arguments.items():
+            if getattr(value, "requires_grad", False):  # it is only described
+                given.arguments[name] = value.detach()
         return planned(declaration, given.arguments, chip, as_tuple(out))
 
 
