@@ -167,7 +167,7 @@ def logit(x: Tensor, eps: float | None = None) -> Any:
     return ops.logit(x, eps) if clamps_alike(x, eps) and has_clear_order(x) else None
 
 
-@takes("logit_backward", cpu=2**20, cuda=2**24)
+@takes("logit_backward", cpu=2**21, cuda=2**24)
 def logit_backward(dy: Tensor, x: Tensor, eps: float | None = None) -> Any:
     is_plain = clamps_alike(x, eps) and is_row_major(x) and is_row_major(dy)
     return ops.logit_grad(x, dy, eps) if is_plain else None
@@ -179,7 +179,7 @@ def softshrink(x: Tensor, lambd: float = 0.5) -> Any:
     return ops.shrink(x, lambd, lambd) if is_plain else None
 
 
-@takes("flip", cpu=2**20, cuda=2**23)
+@takes("flip", cpu=2**21, cuda=2**23)
 def flip(x: Tensor, dims: Sequence[int]) -> Any:
     return ops.reverse(x, dims) if x.dtype in ALL and has_clear_order(x) else None
 
@@ -189,7 +189,7 @@ def repeat(x: Tensor, repeats: Sequence[int]) -> Any:
     return ops.tile(x, repeats) if x.dtype in ALL and len(repeats) >= x.ndim else None
 
 
-@takes("gather", cpu=2**21, cuda=2**23, work=INDEX)
+@takes("gather", cpu=2**22, cuda=2**23, work=INDEX)
 def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Any:
     is_plain = x.dtype in ALL and index.dtype == torch.int64
     return ops.gather_d(x, dim, strict(index)) if is_plain else None
@@ -201,7 +201,7 @@ def selected_size(x: Tensor, dim: int, index: Tensor) -> int:
     return x.numel() // shape[dim] * index.numel() if is_valid else 0
 
 
-@takes("index_select", cpu=2**20, cuda=2**24, work=selected_size)
+@takes("index_select", cpu=2**22, cuda=2**24, work=selected_size)
 def index_select(x: Tensor, dim: int, index: Tensor) -> Any:
     return ops.gather(x, strict(index), dim) if x.dtype in ALL and index.ndim == 1 else None
 
