@@ -88,6 +88,7 @@ CALLS = {
     "gather odd rows": lambda c: ("gather", normal(c * 40, 70, dtype=F16), integers(c * 21, high=50)),
     "gather long rows": lambda c: ("gather", normal(5, 4200), integers(c, high=5)),
     "gather strided rows": lambda c: ("gather", normal(40, 50).T, integers(c * 9, high=50)),
+    "gather reread strided rows": lambda c: ("gather", normal(3, 5, 40)[..., ::2], integers(4400, low=-5, high=5), 1),
     "gather columns": lambda c: ("gather", normal(c * 2, 1000), integers(1100, low=-1000, high=1000), 1),
     "gather items": lambda c: ("gather_d", normal(c * 2, 4100, dtype=F16), 1, integers(c * 2, 4200, high=4100)),
     "gather points": lambda c: ("gather_nd", normal(9, 11, 64), integers(c * 19, 2, low=-9, high=9)),

@@ -50,6 +50,7 @@ CALLS = {
     "gather short strided rows": lambda: ("gather", normal(11, 34, 9, dtype=F16)[..., ::2], integers(127, high=34), 1),
     "scan tiny exclusive planes": lambda: ("cumsum", counts(999, 3, 2), 1, True),
     "scatter widened sparsely": lambda: ("inplace_sub", counts(900_001, 4)[:, 1::2], skewed(40_000, 900_001), counts(40_000, 2)),
+    "scatter long updates": lambda: ("inplace_update", normal(70, 5003), integers(90, high=70), normal(90, 5003)),
     "scatter widened densely": lambda: ("unsorted_segment_prod", factors(400_001), integers(400_001, low=-9, high=300_007), 300_007),
     "copy crossing": lambda: ("tile", normal(531, 77, dtype=F64).T, [1, 1]),
     "copy pixels": lambda: ("reverse", pixels(5, 203, 3), 1),

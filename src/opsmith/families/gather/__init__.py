@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opsmith.core.spec import Shape
 from opsmith.core.view import View, merge_axes
 from opsmith.families.coordinates import Coordinates
 from opsmith.families.launch import Launches, Target, general_variant
+from opsmith.families.map import copy
 
 
 @dataclass(frozen=True)
@@ -30,4 +31,20 @@ class Gather:
             return
         views = (self.out.strides, self.source.strides, self.at.view.strides[:-1])
         shape, strides = merge_axes(self.out.shape, views)
-        yield target.tilings(__name__).tile(self, shape, strides, target)
+        _, source, index = (steps[-1] for steps in strides)
+        table = self.table()
+        is_reread = self.out.size >= max(4 * table.size, 1 << 18) and table.size
+        if is_reread and not index and source not in (0, 1):
+            # Strided rows are slow to read, and each of these would be read several times.
+            dense, depth = View.new(table.shape, table.dtype), len(self.strides)
+            yield from copy(table, dense).tile(target)
+            rows = dense.splice(0, depth, []).broadcast_to(self.out.shape)
+            yield from replace(self, source=rows, strides=dense.strides[:depth]).tile(target)
+        else:
+            yield target.tilings(__name__).tile(self, shape, strides, target)
+
+    def table(self) -> View:
+        """Every item that a point could pick, once: the indexed axes, then the others."""
+        axes = zip(self.source.shape, self.source.strides, strict=True)
+        shape = (*self.at.bounds, *(size if stride else 1 for size, stride in axes))
+        return self.source.restride(shape, (*self.strides, *self.source.strides))

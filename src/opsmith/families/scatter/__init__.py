@@ -23,6 +23,9 @@ class Scatter:
     base: View | None = None  # None: a place without updates holds the combiner's empty result
     merge: Formula | None = None
 
+    def __post_init__(self) -> None:
+        assert self.combiner or self.is_in_place, "the kernels overwrite only in place"
+
     @property
     def inner(self) -> int:
         return math.prod(self.out.shape[len(self.at.bounds) :])

@@ -177,6 +177,7 @@ def directly(scatter: Scatter, target: Target) -> Launches:
     yield from prepared(scatter, target)
     points = yield from listing(scatter, target, owners, shift)
     out, updates = yield from both_rows(scatter, target)
+    is_long = strips["width"] * dtype.itemsize > AHEAD_BYTES and strips["ahead"] is None
     is_extreme = combiner and not combiner.rounds and not scatter.base and dtype in FLOATS
     yield launch(
         "scatter.direct",
@@ -186,6 +187,7 @@ def directly(scatter: Scatter, target: Target) -> Launches:
         inner=scatter.inner,
         infinity=combiner.identity(computed_in(dtype)) if combiner and is_extreme else None,
         MERGE=scatter.merge or (combiner and combiner.formula),
+        COPIES=not combiner and is_long and out[2] == updates[2] == Fixed(1),
         LANES=sizes(scatter)["LANES"],
         **strips,
         **points,

@@ -5,6 +5,7 @@ from typing import Any
 from opsmith.backends.cpu.blocks import Pointer, traced
 from opsmith.backends.cpu.kernels.coordinates import BATCH, BATCH_ROOM, list_points
 from opsmith.backends.cpu.memory import get_item, load, prefetch, stack, store
+from opsmith.backends.cpu.threads import call
 from opsmith.backends.cpu.vectors import apply, cast, count_true, iota, spread
 
 
@@ -36,6 +37,12 @@ def write(out: Any, row: Any, column: Any, inner: Any, block: Any, merge: Any) -
         block = merged(merge, read(out, row, column, inner, block.lanes), block)
     start, step = columns(out, row, column)
     store(start, block, inner - column, step)
+
+
+@traced
+def copy_row(out: Any, place: Any, updates: Any, row: Any, low: Any, high: Any) -> None:
+    size = (high - low) * out[0].dtype.itemsize
+    call("memcpy", columns(out, place, low)[0], columns(updates, row, low)[0], size)
 
 
 @traced
@@ -149,7 +156,7 @@ def reduce(
 def direct(
     task: int, out: Any, updates: Any, index: Any, index_step: int, axes: Any, fault: Any,
     count: int, key: Any, inner: int, owners: Any, strips: int, width: int, ahead: Any,
-    infinity: Any, MERGE: Any, WRAP: bool, FILTERS: bool, LANES: int,
+    infinity: Any, MERGE: Any, WRAP: bool, FILTERS: bool, COPIES: bool, LANES: int,
 ) -> None:  # fmt: skip
     """Merge the updates into the places that this task owns, in order.
 
@@ -169,6 +176,9 @@ def direct(
             if found < 0:
                 return
             for i in range(found):
+                if COPIES:
+                    copy_row(out, own[i], updates, start + row_at(rows, i), low, high)
+                    continue
                 for column in range(low, high, LANES):
                     if ahead is not None:
                         ask_for(out, own[i + ahead], column, LANES)
