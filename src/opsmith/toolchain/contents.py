@@ -32,7 +32,7 @@ class Entry:
 def find_target(name: str) -> tuple[Target, Chip | None]:
     plain = re.sub(r"^sm_?", "sm_", name.strip().lower())
     if plain == "cpu":
-        return Target("cpu", 8), None  # several threads also reach the variants that share rows
+        return Target("cpu", 1), None
     if plain in devices.KNOWN_GPUS:
         return devices.KNOWN_GPUS[plain], None
     try:
@@ -74,13 +74,16 @@ def movers(sample: Sample, target: Target) -> frozenset[Kernel]:
     return frozenset(kernel_of(launch, "", target) for launch in launches)
 
 
+def alike(target: Target) -> list[Target]:
+    """A CPU's tuned variants can follow the number of threads."""
+    return [target] if target.is_gpu else [Target("cpu", threads) for threads in (1, 2, 8, 64)]
+
+
 def with_call(entries: list[Entry], call: plans.Plan, target: Target) -> list[Entry]:
     """The entries, where those of the call's dtype also have its tuned kernels."""
     declaration = call.declaration
-    # A CPU's variants can follow the number of threads.
-    targets = [target] if target.is_gpu else [Target("cpu", 2**n) for n in range(8)]
     own = kernels(
-        make_plan(declaration, call.arguments, "cpu", t, uses_bundles=False) for t in targets
+        make_plan(declaration, call.arguments, "cpu", t, uses_bundles=False) for t in alike(target)
     )
     data = [spec for name, spec in call.inputs.items() if name in declaration.data]
     dtype = (data or call.outputs)[0].dtype
@@ -108,7 +111,10 @@ def entries(
         outputs, general = tuple(spec.dtype for spec in results), kernels(found)
         general |= movers(small, target)
         yield Entry(
-            small, outputs, general, kernels(p for d in own for p in probed(d, common, target))
+            small,
+            outputs,
+            general,
+            kernels(p for d in own for t in alike(target) for p in probed(d, common, t)),
         )
         for index in others:
             sample = Sample(dtype, index)

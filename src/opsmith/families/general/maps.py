@@ -55,6 +55,9 @@ def map_items(problem: Map, target: Target) -> Launches:
     problem = replace(problem, operands=tuple(operands))
     shape, strides = problem.merged()
     if not target.is_gpu:
+        if len(shape) > 1 and shape[-1] < min(shape[-2], cpu.ITEM_LANES // 2):
+            # Rows this short cost more to start than to walk across.
+            shape, *strides = ((*own[:-2], own[-1], own[-2]) for own in (shape, *strides))
         steps = [own[-1] for own in strides]
         step = cpu.walk(problem.out, shape, strides, problem.arguments(), target, steps)
         yield loosened(step, aheads=None)
