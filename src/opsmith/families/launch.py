@@ -14,7 +14,7 @@ from opsmith.core.spec import ALIGNMENT
 from opsmith.core.view import Constant, View
 
 # Less memory traffic than this is done sooner than another CPU thread can be woken for it.
-TASK_BYTES = 1 << 18
+TASK_BYTES = 1 << 19
 # About what the L2 cache of a large GPU keeps from one kernel to the next.
 GPU_CACHE_BYTES = 1 << 25
 
@@ -49,7 +49,9 @@ class Target:
 
     def share(self, items: int, item_bytes: int) -> tuple[int, int]:
         """Split independent items among CPU threads: the tasks, and the items in each."""
-        most = 4 * self.cores if self.cores > 1 else 1
+        # A long job evens out in more tasks. In a short one, each core keeps to the data it has.
+        is_long = self.cores > 1 and items * item_bytes > 32 * self.cores * TASK_BYTES
+        most = 4 * self.cores if is_long else self.cores
         chunk = cdiv(items, max(1, min(most, items * item_bytes // TASK_BYTES)))
         if chunk > 1024:
             chunk = cdiv(chunk, 64) * 64  # whole vectors and cache lines

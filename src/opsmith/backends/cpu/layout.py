@@ -10,7 +10,7 @@ FAULT_WORDS = 4  # whether there is a fault, the bad item, its bound, the step
 
 # The pool. Words that different threads write lie in different cache lines.
 THREADS, IS_FORKED, STARTED, BUSY = 0, 1, 2, 8
-UNCLAIMED, JOB_STEP, JOB_SLOTS = 16, 17, 18
+UNCLAIMED, JOB_STEP, JOB_SLOTS, CALLER = range(16, 20)
 UNFINISHED, VACANCIES, WORKED, TEAM_BARRED_UNTIL = range(24, 28)
 SEATS, SEAT_WORDS = 32, 8  # one seat for each worker
 SEAT_POOL, SEAT_NUMBER, SEAT_LOCK, SEAT_ASLEEP = range(4)

@@ -9,6 +9,7 @@ from typing import Any
 from llvmlite import ir
 
 from opsmith.backends.cpu.blocks import (
+    ADDRESS,
     I32,
     I64,
     Block,
@@ -264,6 +265,13 @@ def store(
             store_raw(start, raw, None if count is None else first(count, lanes).shuffle(order))
 
     whole_or_part(count, lanes, access)
+
+
+@traced
+def copy_items(target: Pointer, source: Pointer, count: Any) -> None:
+    """For long runs. The C library need not read the lines that it overwrites."""
+    size = scalar(count * target.dtype.itemsize)
+    declared("memcpy", ADDRESS, target.value, source.value, size.value)
 
 
 @traced

@@ -53,7 +53,7 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
         return tuple(step * size for step in steps)
 
     total = math.prod(shape)
-    tasks, chunk = target.share(total, 2 * row_bytes + 16)
+    tasks, chunk = target.share(total, 2 * row_bytes + 32)
     piece = min(LINE_BYTES, 1 << row_bytes.bit_length() - 1) if item_step is None else size
     reaches = [
         s * (n - 1) for s, n in zip(in_bytes(problem.strides), problem.at.bounds, strict=True)

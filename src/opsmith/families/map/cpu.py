@@ -275,7 +275,7 @@ def walk(
     groups = groups or [(0,)] * len(strides)
     by_item = not all(isinstance(step, Fixed) for step in steps)
     # An item costs as much as moving this many bytes.
-    cost = 32 if is_costly(shared) else max(2 * size, 16 * by_item)
+    cost = 80 if is_costly(shared) else max(2 * size, 24 * by_item)
     tasks, chunk = target.share(total, cost * len(groups[0]))
     is_plain = steps[0] == Fixed(1) and len(groups[0]) == 1
     is_large = out.buffer.nbytes > 2 * CACHED_BYTES

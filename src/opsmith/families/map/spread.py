@@ -37,9 +37,12 @@ class Spread:
             axis = Axis(size, pick.start, step, len(pick), source.strides[number])
             if size > 1:
                 axes += merged(axes.pop(), axis) if axes else [axis]
+        is_sparse = 4 * source.size <= self.out.size
         if source.size == self.out.size:
             yield from copy(source, self.out).tile(target)
-        elif not target.is_gpu and axes[1:] and axes[-1].size < cpu.SHORTEST_SPREAD_ROW:
+        elif not target.is_gpu and (
+            is_sparse or (axes[1:] and axes[-1].size < cpu.SHORTEST_SPREAD_ROW)
+        ):
             picked = self.out
             for number, pick in enumerate(self.picks):
                 picked = picked.narrow(number, min(pick[0], pick[-1]), len(pick), abs(pick.step))

@@ -22,7 +22,7 @@ LANES = 16
 def tile(problem: TopK, target: Target) -> Launches:
     outer, n, inner = problem.x.shape
     rows, k = outer * inner, problem.k
-    wanted, _ = target.share(problem.x.size, problem.x.dtype.itemsize)
+    wanted, _ = target.share(problem.x.size, 2 * problem.x.dtype.itemsize)
     is_short = rows >= LANES // 2 and n * (k + 6) <= 1500
     inserts = k <= MOST_INSERTED and (is_short or inner >= LANES // 2) and n < 2**31
     find, pieces = (insert, cdiv(rows, LANES)) if inserts else (select, rows)
@@ -32,7 +32,7 @@ def tile(problem: TopK, target: Target) -> Launches:
         yield from find(candidates, parts, target)
         # The order must not depend on the number of parts, which follows the threads.
         yield from problem.among(candidates, target)
-    elif k <= MOST_RANKED or not problem.sorted:
+    elif k <= MOST_RANKED * (8 if problem.x.dtype.itemsize == 8 else 1) or not problem.sorted:
         yield from find(problem, 1, target)
     elif 2 * k > n:
         yield from problem.by_sorting(target)
@@ -49,7 +49,7 @@ def insert(problem: TopK, parts: int, target: Target) -> Launches:
         x, values = x.permute((2, 1, 0)), values.permute((2, 1, 0))
     planes, n, width = x.shape
     total = planes * parts * cdiv(width, LANES)
-    tasks, chunk = target.share(total, n // parts * LANES * (x.dtype.itemsize + 8))
+    tasks, chunk = target.share(total, n // parts * LANES * (2 * x.dtype.itemsize + 16))
     arguments = problem.arguments()
     yield launch(
         "rank.insert",
@@ -76,7 +76,7 @@ def select(problem: TopK, parts: int, target: Target, counter: DType | None = No
     arguments = problem.arguments()
     k, longest = problem.k // parts, cdiv(problem.x.shape[1], parts) + parts
     total = arguments.pop("rows") * parts
-    tasks, chunk = target.share(total, longest * problem.x.dtype.itemsize + 256)
+    tasks, chunk = target.share(total, 2 * longest * problem.x.dtype.itemsize + 256 * (k + 2))
     # A block of vectors yields one maximum per lane. With some four blocks per winner, most
     # blocks are never read again; a short row still needs twice as many maxima as winners.
     vectors = cdiv(longest, LANES)

@@ -120,5 +120,5 @@ def rows(
             "scan.chained", links.shape[0], links=links, link=LINK, WIDE=2 * lanes, **shared
         )
     else:
-        tasks, chunk = target.share(outer, 2 * size * n)
+        tasks, chunk = target.share(outer, 4 * size * n)
         yield launch("scan.rows", tasks, total=outer, chunk=chunk, **shared)

@@ -6,9 +6,10 @@ import math
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from opsmith.core.dtypes import FLOATS, INT64, UINT8, computed_in, counter_for
+from opsmith.core.dtypes import FLOAT32, FLOATS, INT64, UINT8, computed_in, counter_for
 from opsmith.core.lang import Block
 from opsmith.core.view import Constant, View
+from opsmith.families.combiners import SUM
 from opsmith.families.launch import (
     Fixed,
     Launch,
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 Rows: TypeAlias = tuple[Any, Any, Any]
 
 MOST_TABLES = 16
+# So many additions in float32 lose less than four parts in a million.
+FLOAT32_HITS = 64
 # Tasks share a row if each gets this much of it.
 STRIP_BYTES = 1 << 12
 # Rows are asked for up to this many ahead, but no further than these bytes.
@@ -159,7 +162,7 @@ def owners_of(scatter: Scatter, target: Target) -> int:
     row_bytes = scatter.inner * scatter.out.dtype.itemsize
     if row_bytes <= 16 and scatter.out.buffer.span <= 2 * CACHED_BYTES:
         return 1
-    return min(target.share(scatter.at.count, 2 * row_bytes + 16)[0], target.cores)
+    return min(target.share(scatter.at.count, 2 * row_bytes + 32)[0], target.cores)
 
 
 def prepared(scatter: Scatter, target: Target) -> Launches:
@@ -198,17 +201,20 @@ def by_widening(scatter: Scatter, target: Target) -> Launches:
     """The same with wider totals, a column at a time."""
     assert scatter.combiner is not None
     places, owners = scatter.at.places, owners_of(scatter, target)
-    shift = 8 if places <= 4 * scatter.at.count else 4  # of the places that are widened together
+    is_single_sum = scatter.combiner is SUM and scatter.out.dtype == FLOAT32
+    # This many bits of a place number those in a block. Most sums never widen theirs.
+    shift = 4 if is_single_sum or places > 16 * scatter.at.count else 8
     blocks = cdiv(places, 1 << shift)
     room = min(blocks, scatter.at.count)
     yield from prepared(scatter, target)
     points = yield from listing(scatter, target, owners, shift=10)
-    marks = View.new([blocks], UINT8)
+    hits = View.new([blocks], UINT8)
     shared = {
         "places": places,
         "ahead": in_strips(scatter, target)["ahead"],
         "totals": View.new([blocks, 1 << shift], scatter.neutral(target).dtype),
-        "marks": marks,
+        "hits": hits,
+        "NARROW_HITS": FLOAT32_HITS if is_single_sum else 0,
         "blocks": View.new([owners, room], counter_for(blocks)),
         "room": room,
         "MERGE": scatter.merge or scatter.combiner.formula,
@@ -217,7 +223,7 @@ def by_widening(scatter: Scatter, target: Target) -> Launches:
     out = yield from grouped(scatter.out, target, len(scatter.at.bounds))
     updates = yield from grouped(scatter.updates, target, len(scatter.at.shape))
     for column in range(scatter.inner):
-        yield from fill(marks, Constant(0, UINT8)).tile(target)
+        yield from fill(hits, Constant(0, UINT8)).tile(target)
         yield launch(
             "scatter.widened",
             owners,
@@ -235,7 +241,7 @@ def by_sorting(scatter: Scatter, target: Target) -> Launches:
     keys = yield from scatter.at.locate(target)
     yield from scatter.prefill(target)
     keys, order = yield from sort(keys.reshape([1, count]), scatter.at.key_bits, target)
-    tasks, chunk = target.share(count, 2 * scatter.inner * scatter.out.dtype.itemsize + 64)
+    tasks, chunk = target.share(count, 3 * scatter.inner * scatter.out.dtype.itemsize + 128)
     strips = in_strips(scatter, target)
     out, updates = yield from both_rows(scatter, target)
     yield launch(

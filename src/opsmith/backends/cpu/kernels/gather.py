@@ -4,7 +4,7 @@ from typing import Any
 
 from opsmith.backends.cpu.kernels.coordinates import report_point, resolve, resolve_block
 from opsmith.backends.cpu.kernels.walk import next_row, seek
-from opsmith.backends.cpu.memory import LINE, load, prefetch, stack, store
+from opsmith.backends.cpu.memory import LINE, copy_items, load, prefetch, stack, store
 from opsmith.backends.cpu.vectors import cast, count_true, first_true, iota
 
 # Points are turned into offsets a batch at a time, and rows are asked for this many points ahead.
@@ -97,8 +97,11 @@ def runs(
             if is_bad:
                 report_point(fault, point, axes)
                 return
-            for done in range(0, length, LANES):
-                items = load(table + (offset + done * step), LANES, length - done, step)
-                store(target + done, items, length - done)
+            if step == 1:
+                copy_items(target, table + offset, length)
+            else:
+                for done in range(0, length, LANES):
+                    items = load(table + (offset + done * step), LANES, length - done, step)
+                    store(target + done, items, length - done)
             cursors = next_row(cursors, walk_axes, column)
             flat, column, rows_left = flat + length, 0, rows_left - 1

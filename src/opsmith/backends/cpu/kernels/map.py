@@ -6,6 +6,7 @@ from opsmith.backends.cpu.blocks import Pointer, constant, traced
 from opsmith.backends.cpu.kernels.coordinates import report
 from opsmith.backends.cpu.kernels.walk import moved, row_strides, seek, split
 from opsmith.backends.cpu.memory import (
+    copy_items,
     first,
     grouped,
     items_to_line,
@@ -15,7 +16,6 @@ from opsmith.backends.cpu.memory import (
     stack,
     store,
 )
-from opsmith.backends.cpu.threads import call
 from opsmith.backends.cpu.vectors import apply, count_true, dilated, marked_bits, zeros
 from opsmith.backends.cpu.vectors import spread as repeated
 from opsmith.core.dtypes import INT64
@@ -127,12 +127,11 @@ def short_rows(
 
 
 def long_copies(task: int, out: Any, source: Any, axes: Any, total: int, chunk: int) -> None:
-    """Rows of bytes, by the C library, which need not read the lines that it overwrites."""
     flat, stop = task * chunk, min(total, (task + 1) * chunk)
     while flat < stop:
         row, column, _ = seek((out, source), axes, flat)
         length = min(axes[0] - column, stop - flat)
-        call("memcpy", row[0], row[1], length)
+        copy_items(row[0], row[1], length)
         flat += length
 
 

@@ -44,7 +44,11 @@ def wait_for(word: Any, value: Any) -> None:
 
 
 @helper
-def claim_tasks(pool: Any) -> None:
+def claim_tasks(pool: Any, is_caller: bool) -> None:
+    if is_caller:
+        # The first task is always the caller's, whose cache then tends to hold its data.
+        step = words_at(pool[at.JOB_STEP])
+        call(step[at.ENTRY], 0, step + at.ARGUMENTS, pool[at.JOB_SLOTS])
     unclaimed = atomic_load(pool + at.UNCLAIMED)
     while unclaimed > 0:
         # The job is read after the claim, which is what keeps it from being replaced.
@@ -64,7 +68,7 @@ def work(seat_address: int, _second: int, _third: int) -> int:
     while atomic_load(pool + at.THREADS) > 0:
         wanted = seat[at.SEAT_NUMBER] < pool[at.THREADS] - 1
         if wanted and atomic_load(pool + at.UNCLAIMED) > 0:
-            claim_tasks(pool)
+            claim_tasks(pool, False)
             idle = 0
         elif wanted and idle < IDLE_SPINS:
             pause()
@@ -81,9 +85,10 @@ def work(seat_address: int, _second: int, _third: int) -> int:
 def help_out(pool_address: int, _second: int, _third: int) -> int:
     """What each thread of an OpenMP team does. The team may be larger than is wanted."""
     pool = words_at(pool_address)
-    if atomic_add(pool + at.VACANCIES, -1) > 0:
+    is_caller = call("PyThread_get_thread_ident") == pool[at.CALLER]
+    if is_caller or atomic_add(pool + at.VACANCIES, -1) > 0:
         start = nanoseconds()
-        claim_tasks(pool)
+        claim_tasks(pool, is_caller)
         atomic_add(pool + at.WORKED, nanoseconds() - start)
     return 0
 
@@ -104,10 +109,11 @@ def start_workers(pool: Any, worker: int) -> None:
 def run_together(program: Any, pool: Any, step: Any, slots: Any, on_team: bool) -> None:
     pool[at.JOB_STEP] = address_of(step)
     pool[at.JOB_SLOTS] = address_of(slots)
-    atomic_store(pool + at.UNFINISHED, step[at.TASKS])
-    atomic_store(pool + at.UNCLAIMED, step[at.TASKS])
+    atomic_store(pool + at.UNFINISHED, step[at.TASKS] - 1)
+    atomic_store(pool + at.UNCLAIMED, step[at.TASKS] - 1)
     if on_team:
-        pool[at.VACANCIES], pool[at.WORKED] = pool[at.THREADS], 0
+        pool[at.VACANCIES], pool[at.WORKED] = pool[at.THREADS] - 1, 0
+        pool[at.CALLER] = call("PyThread_get_thread_ident")
         start = nanoseconds()
         # The whole team, since OpenMP ends the threads that a smaller one leaves out.
         call(program[at.TEAM_RUN], program[at.GUEST], pool, 0, 0)
@@ -118,7 +124,7 @@ def run_together(program: Any, pool: Any, step: Any, slots: Any, on_team: bool) 
             seat = pool + (at.SEATS + at.SEAT_WORDS * number)
             if seat[at.SEAT_ASLEEP] and atomic_replace(seat + at.SEAT_ASLEEP, 1, 0):
                 call("PyThread_release_lock", seat[at.SEAT_LOCK])
-        claim_tasks(pool)
+        claim_tasks(pool, True)
     wait_for(pool + at.UNFINISHED, 0)
 
 

@@ -4,11 +4,11 @@ from typing import Any
 
 from opsmith.backends.cpu.blocks import Pointer, traced
 from opsmith.backends.cpu.kernels.coordinates import BATCH, BATCH_ROOM, list_points
-from opsmith.backends.cpu.memory import get_item, load, prefetch, stack, store
-from opsmith.backends.cpu.threads import call
+from opsmith.backends.cpu.memory import copy_items, get_item, load, prefetch, stack, store
 from opsmith.backends.cpu.vectors import apply, cast, count_true, iota, spread
 
 
+@traced
 def columns(rows: Any, row: Any, column: Any) -> tuple[Any, Any]:
     """Where a row's items from `column` on lie: a pointer, and a stride or a table of offsets."""
     pointer, row_stride, step = rows
@@ -40,12 +40,6 @@ def write(out: Any, row: Any, column: Any, inner: Any, block: Any, merge: Any) -
 
 
 @traced
-def copy_row(out: Any, place: Any, updates: Any, row: Any, low: Any, high: Any) -> None:
-    size = (high - low) * out[0].dtype.itemsize
-    call("memcpy", columns(out, place, low)[0], columns(updates, row, low)[0], size)
-
-
-@traced
 def ask_for(rows: Any, row: Any, column: Any, lanes: int) -> None:
     prefetch(columns(rows, row, column)[0], lanes + 1)
 
@@ -60,7 +54,7 @@ def row_at(rows: Any, i: Any) -> Any:
     return i if rows is None else get_item(rows, i)
 
 
-SHORT_BATCH = 256
+SHORT_BATCH = 128
 
 
 def accumulate(
@@ -177,7 +171,8 @@ def direct(
                 return
             for i in range(found):
                 if COPIES:
-                    copy_row(out, own[i], updates, start + row_at(rows, i), low, high)
+                    source = columns(updates, start + row_at(rows, i), low)[0]
+                    copy_items(columns(out, own[i], low)[0], source, high - low)
                     continue
                 for column in range(low, high, LANES):
                     if ahead is not None:
@@ -196,30 +191,38 @@ def direct(
 
 def widened(
     task: int, out: Any, updates: Any, index: Any, index_step: int, axes: Any, fault: Any,
-    count: int, places: int, key: Any, owners: Any, ahead: Any, totals: Any, marks: Any,
-    blocks: Any, room: int, shift: int, MERGE: Any, WRAP: bool, FILTERS: bool,
+    count: int, places: int, key: Any, owners: Any, ahead: Any, totals: Any, hits: Any,
+    blocks: Any, room: int, shift: int, MERGE: Any, WRAP: bool, FILTERS: bool, NARROW_HITS: int,
 ) -> None:  # fmt: skip
-    """The same for single items that need wider totals. A block is widened at its first hit."""
+    """The same for single items that need wider totals, which a block of places gets once it has
+    been hit `NARROW_HITS` times."""
     own, rows = stack(key, BATCH_ROOM), row_list(FILTERS)
     blocks += task * room
-    hit = 0
+    listed = 0
     for start in range(0, count, BATCH):
         points, length = index + start * index_step, min(BATCH, count - start)
         found = list_points(own, rows, points, index_step, axes, fault, length, task, owners, WRAP)
         if found < 0:
             return
         for i in range(found):
-            place = own[i]
+            place, item = own[i], read(updates, start + row_at(rows, i), 0, 1, 1)
             block = place >> shift
-            if not marks[block]:
-                marks[block], blocks[hit] = 1, block
-                hit += 1
+            before = hits[block]
+            if ahead is not None and NARROW_HITS:
+                prefetch(out[0] + own[i + ahead] * out[1])
+            elif ahead is not None:
+                prefetch(totals + own[i + ahead])
+            if before <= NARROW_HITS:
+                hits[block] = before + 1
+                if before < NARROW_HITS:
+                    target = out[0] + place * out[1]
+                    store(target, apply(MERGE, load(target, 1), item))
+                    continue
+                blocks[listed] = block
+                listed += 1
                 for low in range(block << shift, min(places, block + 1 << shift), 16):
                     store(totals + low, load(out[0] + low * out[1], 16, places - low, out[1]))
-            if ahead is not None:
-                prefetch(totals + own[i + ahead])
-            item = cast(read(updates, start + row_at(rows, i), 0, 1, 1), totals)
-            store(totals + place, merged(MERGE, load(totals + place, 1), item))
-    for i in range(hit):
+            store(totals + place, merged(MERGE, load(totals + place, 1), cast(item, totals)))
+    for i in range(listed):
         for low in range(blocks[i] << shift, min(places, blocks[i] + 1 << shift), 16):
             store(out[0] + low * out[1], load(totals + low, 16), places - low, out[1])
