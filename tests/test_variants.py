@@ -30,10 +30,10 @@ def test_variant_matches_the_reference(device_kind, name):
 def test_variant_with_64_bit_offsets(device_kind, name, monkeypatch):
     monkeypatch.setattr(dtypes, "NARROW_LIMIT", 0)
     for function in eager.functions.values():
-        function.plans.clear()
+        function.forget()
     test_variant_matches_the_reference(device_kind, name)
     for function in eager.functions.values():
-        function.plans.clear()
+        function.forget()
 
 
 @pytest.mark.parametrize("family", sorted({name.split()[0] for name in variants.CALLS}))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from opsmith.core.dtypes import DType, counter_for
@@ -27,12 +28,17 @@ def tile(problem: TopK, target: Target) -> Launches:
     inserts = k <= MOST_INSERTED and (is_short or inner >= LANES // 2) and n < 2**31
     find, pieces = (insert, cdiv(rows, LANES)) if inserts else (select, rows)
     parts = min(cdiv(min(wanted, target.cores), pieces), n // (64 * k))
+    is_ranked = k <= MOST_RANKED * (8 if problem.x.dtype.itemsize == 8 else 1) or not problem.sorted
     if parts > 1:
         candidates = problem.candidates(parts * k)
         yield from find(candidates, parts, target)
         # The order must not depend on the number of parts, which follows the threads.
-        yield from problem.among(candidates, target)
-    elif k <= MOST_RANKED * (8 if problem.x.dtype.itemsize == 8 else 1) or not problem.sorted:
+        if is_ranked:
+            final = replace(problem, x=candidates.values)
+            yield from select(final, 1, target, origins=candidates.indices)
+        else:
+            yield from problem.among(candidates, target)
+    elif is_ranked:
         yield from find(problem, 1, target)
     elif 2 * k > n:
         yield from problem.by_sorting(target)
@@ -71,8 +77,17 @@ def insert(problem: TopK, parts: int, target: Target) -> Launches:
     )
 
 
-def select(problem: TopK, parts: int, target: Target, counter: DType | None = None) -> Launches:
-    """Find the best of each of `parts` stretches of every row, and put them side by side."""
+def select(
+    problem: TopK,
+    parts: int,
+    target: Target,
+    counter: DType | None = None,
+    origins: View | None = None,
+) -> Launches:
+    """Find the best of each of `parts` stretches of every row, and put them side by side.
+
+    If the items are candidates, `origins` has their indices.
+    """
     arguments = problem.arguments()
     k, longest = problem.k // parts, cdiv(problem.x.shape[1], parts) + parts
     total = arguments.pop("rows") * parts
@@ -92,6 +107,7 @@ def select(problem: TopK, parts: int, target: Target, counter: DType | None = No
         tasks,
         values=as_signed(problem.values),
         indices=problem.indices,
+        origins=(origins or problem.indices, int(origins is not None)),  # one binary for both
         k=k,
         parts=parts,
         block=block * LANES if block > 1 else 0,

@@ -127,8 +127,8 @@ def partition(keys: Any, positions: Any, count: int, spare_keys: Any, spare_posi
 
 
 def select(
-    task: int, values: Any, indices: Any, x: Any, inner: int, n: int, k: int, parts: int,
-    block: int, capacity: int, keys: Any, positions: Any, room: int, key_constants: Any,
+    task: int, values: Any, indices: Any, origins: Any, x: Any, inner: int, n: int, k: int,
+    parts: int, block: int, capacity: int, keys: Any, positions: Any, room: int, key_constants: Any,
     total: int, chunk: int, is_sorted: int, KEY: Any,
 ) -> None:  # fmt: skip
     """Bound the k-th best by the maxima of blocks, then collect from the blocks that reach it."""
@@ -203,7 +203,10 @@ def select(
                 for j in range(count_true(keep)):
                     slot = first_slot + ranks[j] * inner
                     values[slot] = row[spare[j] * step]
-                    indices[slot] = start + spare[j]
+                    found_at = start + spare[j]
+                    if origins[1]:
+                        found_at = origins[0][(plane * n + found_at) * inner + column]
+                    indices[slot] = found_at
             low, depth = high, depth - 1
 
 
