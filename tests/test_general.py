@@ -26,7 +26,7 @@ F32 = np.float32
 
 def forget_plans():
     for function in eager.functions.values():
-        function.plans.clear()
+        function.forget()
 
 
 @pytest.fixture

@@ -50,6 +50,10 @@ class Warps:
     def increment(self, address, mask):
         np.add.at(self.words(tl.int32), data_of(address)[data_of(mask)] // 4, 1)
 
+    def add_to(self, address, x, mask):
+        words, chosen = self.words(x.dtype), data_of(mask)
+        np.add.at(words, data_of(address)[chosen] // words.itemsize, data_of(x)[chosen])
+
     def raise_to(self, address, x, mask):
         chosen = data_of(mask)
         np.maximum.at(self.words(tl.int32), data_of(address)[chosen] // 4, data_of(x)[chosen])

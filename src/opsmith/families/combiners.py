@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from opsmith.core.dtypes import FLOAT64, FLOATS, INT32, DType, Number, computed_in, limits, signed
-from opsmith.core.lang import Block, Formula, where
+from opsmith.core.lang import Block, Formula, fma, where
 from opsmith.core.view import Constant, View
 from opsmith.families.launch import Target
 
@@ -27,7 +27,7 @@ BEYOND_FLOAT32 = 1e150  # two of these still multiply to a float64
 def multiply_finitely(a: Block, b: Block) -> Block:
     """A product that stops short of infinity, so that a zero before it still gives zero."""
     product = a * b
-    limit = (a - a) + (b - b + BEYOND_FLOAT32)  # beside an infinity it is NaN, which caps nothing
+    limit = fma(a, 0, fma(b, 0, BEYOND_FLOAT32))  # beside an infinity it is NaN, and caps nothing
     capped = where(product > limit, limit, product)
     return where(capped < -limit, -limit, capped)
 

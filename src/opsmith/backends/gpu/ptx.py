@@ -142,6 +142,17 @@ def increment(address: Block, mask: Block) -> None:
 
 
 @triton.jit
+def add_to(address: Block, x: Block, mask: Block) -> None:
+    operands = [address, x, tl.where(mask, 1, 0)]
+    if x.dtype == tl.int64:
+        text: Const = predicated("red.shared.add.u64 [$1], $2;")
+        tl.inline_asm_elementwise(text, "=r,r,l,r", operands, tl.int32, False, 1)
+    else:
+        other: Const = predicated("red.shared.add.u32 [$1], $2;")
+        tl.inline_asm_elementwise(other, "=r,r,r,r", operands, tl.int32, False, 1)
+
+
+@triton.jit
 def raise_to(address: Block, x: Block, mask: Block) -> None:
     text: Const = predicated("red.shared.max.s32 [$1], $2;")
     operands = [address, x, tl.where(mask, 1, 0)]

@@ -3,9 +3,11 @@
 import triton
 import triton.language as tl
 
+from opsmith.backends.gpu import ptx
 from opsmith.backends.gpu.language import Block, Const, program, report
 
 CACHED = tl.constexpr("")  # the ordinary eviction policy
+GOLDEN = tl.constexpr(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 
 
 @triton.jit
@@ -41,6 +43,26 @@ def check(points: Block, is_bad: Block, axes: Block, fault: Block, WRAP: Const) 
         for k in tl.static_range(len(axes)):
             given, _, _, bad = coordinate(points, is_bad, axes[k], WRAP)
             report(fault, given, bad, axes[k][1])
+
+
+@triton.jit
+def last_alike(place: Block, live: Block, local: Block) -> Block:
+    """The block's last point at each point's place; where places' hashes collide, maybe itself.
+
+    With one point acting for the others, few atomics queue at a busy place.
+    """
+    POINTS: Const = local.numel
+    WORD: Const = place.dtype.primitive_bitwidth // 8
+    lasts, places = ptx.allocate(4 * POINTS), ptx.allocate(WORD * POINTS)
+    own = lasts + 4 * ((place.to(tl.uint32) * (GOLDEN >> 32) >> 16) % POINTS).to(tl.int32)
+    tl.debug_barrier()
+    ptx.store(lasts + 4 * local, local * 0, True)
+    ptx.store(places + WORD * local, place, True)
+    tl.debug_barrier()
+    ptx.raise_to(own, local, live)
+    tl.debug_barrier()
+    last = ptx.load(own, tl.int32)
+    return tl.where(live & (ptx.load(places + WORD * last, place.dtype) == place), last, local)
 
 
 @triton.jit

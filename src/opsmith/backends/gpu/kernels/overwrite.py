@@ -4,11 +4,9 @@ import triton
 import triton.language as tl
 
 from opsmith.backends.gpu import ptx
-from opsmith.backends.gpu.kernels.coordinates import check, resolve
+from opsmith.backends.gpu.kernels.coordinates import GOLDEN, check, last_alike, resolve
 from opsmith.backends.gpu.kernels.rows import pointers_to, tile_of
 from opsmith.backends.gpu.language import Block, Const, divide, program
-
-GOLDEN = tl.constexpr(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 
 
 @triton.jit
@@ -57,23 +55,6 @@ def dealt(
 
 
 @triton.jit
-def is_superseded(place: Block, live: Block, local: Block) -> Block:
-    """Find most points whose place recurs later in the block, so that few queue at a busy one."""
-    POINTS: Const = local.numel
-    WORD: Const = place.dtype.primitive_bitwidth // 8
-    lasts, places = ptx.allocate(4 * POINTS), ptx.allocate(WORD * POINTS)
-    own = lasts + 4 * ((place.to(tl.uint32) * (GOLDEN >> 32) >> 16) % POINTS).to(tl.int32)
-    tl.debug_barrier()
-    ptx.store(lasts + 4 * local, local * 0, True)
-    ptx.store(places + WORD * local, place, True)
-    tl.debug_barrier()
-    ptx.raise_to(own, local, live)
-    tl.debug_barrier()
-    last = ptx.load(own, tl.int32)
-    return live & (last > local) & (ptx.load(places + WORD * last, place.dtype) == place)
-
-
-@triton.jit
 def hopeful(
     out: Block, updates: Block, index: Block, index_step: Block, axes: Block, fault: Block,
     count: Block, inner: Block, bitmaps: Block, WRAP: Const, ROWS: Const, COLUMNS: Const,
@@ -87,7 +68,7 @@ def hopeful(
     place, live, is_bad = resolve(index + j * index_step, j < count, axes, WRAP)
     wanted = (j < count) & (columns < inner)
     items = tl.load(pointers_to(updates, j, columns), wanted, eviction_policy="evict_first")
-    live &= ~is_superseded(place, live, local)
+    live &= last_alike(place, live, local) == local
     bit = 1 << (place & 31).to(bitmaps[0].dtype.element_ty)
     tl.store(pointers_to(out, place, columns), items, live & wanted)
     again = live & (tl.atomic_or(bitmaps[0] + (place >> 5), bit, live, sem="relaxed") & bit != 0)
@@ -145,7 +126,7 @@ def claim(
         j = number * BLOCK + tl.arange(0, BLOCK)
         place, live, is_bad = resolve(index + j * index_step, j < count, axes, WRAP)
         live = is_contested(bitmaps, place, live)
-        live &= ~is_superseded(place, live, tl.arange(0, BLOCK))
+        live &= last_alike(place, live, tl.arange(0, BLOCK)) == tl.arange(0, BLOCK)
         mine, slot = (j + 1).to(owners.dtype.element_ty), place
         tl.store(keys + j, tl.where(live, place, -1), j < count)
         if bits is not None:

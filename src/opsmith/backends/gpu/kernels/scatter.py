@@ -3,7 +3,8 @@
 import triton
 import triton.language as tl
 
-from opsmith.backends.gpu.kernels.coordinates import check, resolve
+from opsmith.backends.gpu import ptx
+from opsmith.backends.gpu.kernels.coordinates import check, last_alike, resolve
 from opsmith.backends.gpu.kernels.rows import pointers_to, row_and_column
 from opsmith.backends.gpu.language import Block, Const, program
 
@@ -36,13 +37,12 @@ def add_integers(
     terms = tl.load(pointers_to(updates, j, column), item < items)
     if MERGE is not None:
         terms = MERGE(terms * 0, terms)
-    if inner is None:
-        # A place that most points have, such as padding's, would queue their atomics.
-        is_first = item == program(items) * BLOCK
-        is_shared = inside & (place == tl.sum(tl.where(is_first & inside, place, 0)))
-        if tl.sum(is_shared.to(tl.int32)) > 1:
-            is_chosen = item == tl.max(tl.where(is_shared, item, -1))
-            terms = tl.where(is_chosen, tl.sum(tl.where(is_shared, terms, 0)), terms)
-            inside &= is_chosen | ~is_shared
-    tl.atomic_add(pointers_to(out, place, column), terms, inside, sem="relaxed")
+    SIZE: Const = terms.dtype.primitive_bitwidth // 8
+    local, sums = tl.arange(0, BLOCK), ptx.allocate(SIZE * BLOCK)
+    ptx.store(sums + SIZE * local, terms, True)
+    last = last_alike(place if inner is None else place * inner[0] + column, inside, local)
+    ptx.add_to(sums + SIZE * last, terms, last != local)
+    tl.debug_barrier()
+    terms = ptx.load(sums + SIZE * local, terms.dtype)
+    tl.atomic_add(pointers_to(out, place, column), terms, inside & (last == local), sem="relaxed")
     check(index + j * index_step, is_bad, axes, fault, WRAP)

@@ -33,7 +33,7 @@ def tile(scatter: Scatter, target: Target) -> Launches:
         and searchers * count <= MOST_SEARCHED
         and longest <= 1 << 18
     )
-    is_small = count * inner <= target.cores << 13
+    suits_atomics = inner <= 4 or count * inner <= target.cores << 13
     if combiner in (PRODUCT, WIDE_PRODUCT) and dtype in FLOATS:
         # Only this variant multiplies neighbours. Every other factor of 4, 1/4, 4, ... overflows.
         variant = by_runs
@@ -43,15 +43,13 @@ def tile(scatter: Scatter, target: Target) -> Launches:
         variant = overwrite.by_dealing
     elif combiner and tables.fit(scatter, target):
         variant = tables.by_tables
-    elif combiner is SUM and dtype not in FLOATS and dtype.itemsize >= 4 and is_small:
+    elif combiner is SUM and dtype not in FLOATS and dtype.itemsize >= 4 and suits_atomics:
         variant = atomics.by_adding
     elif can_search:
         variant = by_search
     elif combiner is None:
         variant = overwrite.by_claiming
-    elif (
-        not combiner.rounds and (inner <= 4 or is_small) and places * inner <= 3 * count + (1 << 17)
-    ):
+    elif not combiner.rounds and suits_atomics and places * inner <= 3 * count + (1 << 17):
         variant = atomics.by_extremes
     else:
         variant = by_runs
