@@ -12,8 +12,10 @@ from kinds import HAS_GPU, assert_matches, needs_gpu
 from processes import ROOT, output_of, run_python
 
 from opsmith import aclnn
+from opsmith.backends.cpu import launcher
 from opsmith.families.scan import cpu as scan_tiling
 from opsmith.ops import copies
+from opsmith.toolchain import plans
 
 X = np.float32([[0.1, 0.7, 0.2], [0.5, 0.9, 0.4]])
 MASK = np.array([True, False, True])
@@ -233,3 +235,36 @@ def test_the_example_prints_the_right_results(options):
         "InplaceMaskedFillScalar [-1.0, 0.25, 0.5, -1.0]",
         "161002 aclnnShrinkGetWorkspaceSize: lambd is -1.0; it must be at least 0",
     ], process.stderr
+
+
+@pytest.mark.parametrize(("error", "status"), [(RuntimeError, 361001), (KeyError, 561000)])
+def test_a_launch_that_fails_is_a_status_and_leaves_the_executor_usable(monkeypatch, error, status):
+    faults, program = [error("the launch failed")], launcher.program
+
+    def failing_once(*arguments):
+        def launch(*addresses):
+            if faults:
+                raise faults.pop()
+            return program(*arguments)(*addresses)
+
+        return launch
+
+    monkeypatch.setattr(plans, "recent", {})
+    monkeypatch.setattr(launcher, "program", failing_once)
+    out = np.zeros_like(X)
+    _, size, executor = aclnn.aclnnFlipGetWorkspaceSize(X, [1], out)
+    assert aclnn.aclnnFlip(None, size, executor) == status
+    assert "the launch failed" in aclnn.aclGetRecentErrMsg()
+    assert aclnn.aclnnFlip(None, size, executor) == 0
+    assert (out == X[:, ::-1]).all()
+
+
+def test_a_raw_address_may_be_any_integer_that_can_be_one():
+    out, other = np.zeros_like(X), np.zeros_like(X)
+    _, size, executor = aclnn.aclnnFlipGetWorkspaceSize(X, [1], out)
+    aclnn.aclSetAclOpExecutorRepeatable(executor)
+    assert aclnn.aclSetOutputTensorAddr(executor, 0, out, np.uint64(other.ctypes.data)) == 0
+    for impossible in (-16, 2**64):
+        assert aclnn.aclSetOutputTensorAddr(executor, 0, out, impossible) == 161002
+    assert aclnn.aclnnFlip(None, size, executor) == 0
+    assert (other == X[:, ::-1]).all()

@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, ParamSpec
 
 from opsmith.aclnn.status import (
@@ -152,6 +153,10 @@ def swap(executor: Executor, is_input: bool, index: Any, tensor: Any, addr: Any)
         raise ValueError("executor is not repeatable; call aclSetAclOpExecutorRepeatable first")
     if not 0 <= attributes.integer(index, "index") < len(planned_for):
         raise ValueError(f"index is {index}; the executor has {len(planned_for)} {role}s")
+    if isinstance(addr, Integral):
+        addr = attributes.integer(addr, "addr")
+        if not 0 <= addr < 2**64:
+            raise ValueError(f"addr is {addr}; no address is negative or has more than 64 bits")
     fresh = tensor if addr is None else addr
     required(tensor=None if type(fresh) is int and fresh == 0 else fresh)
     spec: TensorSpec = planned_for[index]
