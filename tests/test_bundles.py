@@ -200,3 +200,30 @@ def test_an_operators_general_kernels_cover_every_call(function, target):
         calls += [(draw(Draw(zlib.crc32(f"{dtype} {n}".encode()), dtype)), {}) for n in range(8)]
     plans = [plan_call(target.general(), function, *args, **named)[0] for args, named in calls]
     assert {kernel.signature() for kernel in contents.kernels(plans) - held} == set()
+
+
+def rebuild(folder):
+    return run_python("-m", "opsmith", "build", "logit", "--no-tuned", "-o", folder)
+
+
+def test_a_rebuild_reports_damage_and_losses_and_keeps_other_files(bundle, tmp_path):
+    folder = shutil.copytree(bundle, tmp_path / "copy") / "cpu"
+    next(folder.glob("binaries/gather*.o")).write_bytes(b"cut")
+    assert "1 damaged or missing binaries; repeat the earlier builds, of gather, soft_clip" in (
+        rebuild(folder.parent).stderr
+    )
+    others = [folder / "binaries/notes.txt", folder / "my_binary.json"]
+    for path in (*others, folder / "bundle.json"):
+        path.write_text("text")
+    assert "it no longer has gather, soft_clip" in rebuild(folder.parent).stderr
+    assert [path.read_text() for path in others] == ["text", "text"]
+    assert not [*folder.glob("**/[gG]ather*")]
+
+
+def test_a_build_refuses_a_folder_that_is_not_for_it(bundle, tmp_path):
+    assert "give the one above it" in rebuild(bundle / "cpu").stderr
+    (tmp_path / "cpu").mkdir()
+    (foreign := tmp_path / "cpu/bundle.json").write_text('{"name": "app"}')
+    assert "is not opsmith's" in rebuild(tmp_path).stderr
+    assert "is not a folder" in rebuild(foreign).stderr
+    assert foreign.read_text() == '{"name": "app"}'

@@ -60,7 +60,7 @@ def test_explain_prints_the_plan(arguments):
         (["build", "shrink", "--target", "ascend910b", "-o", "out"], "chips that do: ascend950"),
         (["build", "nowhere.py:own", "-o", "out"], "No such file"),
         (["build", "math:exp", "-o", "out"], "must be an opsmith operator"),
-        (["build", "logit", "-o", __file__], "File exists"),
+        (["build", "logit", "-o", __file__], "is not a folder"),
     ],
 )
 def test_a_bad_call_is_one_line(arguments, message, tmp_path, monkeypatch):

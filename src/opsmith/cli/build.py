@@ -72,7 +72,7 @@ def build(
 
     from opsmith.backends.cpu.launcher import default_threads
     from opsmith.toolchain import contents, probes
-    from opsmith.toolchain.build import Build
+    from opsmith.toolchain.build import Build, check_destination
 
     if ascend_python is None and ASCEND_PYTHON.exists():
         ascend_python = ASCEND_PYTHON
@@ -93,6 +93,7 @@ def build(
                 if not contents.dtypes_on(declaration, chip):
                     dtype = probes.data_dtypes(declaration)[0]
                     chip.check(declaration.name, f"{declaration.name}'s input", dtype)
+        check_destination(output, chosen)
         output.mkdir(parents=True, exist_ok=True)
         if not os.access(output, os.W_OK):
             raise ValueError(f"cannot write to {output}")
@@ -119,6 +120,8 @@ def build(
             )
             if not as_json:
                 show(reports[-1], is_chip=job.chip is not None)
+            for notice in job.notices:
+                typer.echo(f"{notice}.", err=True)
             if job.chip and job.chip.arch and ascend_python is None:
                 hint = "`make ascend` installs Ascend's compiler; or give --ascend-python"
                 typer.echo(f"Only the configs were written: {hint}.", err=True)

@@ -1,12 +1,11 @@
 """Compiles operators ahead of time, with no device, and writes the bundle."""
 
-import contextlib
 import importlib.metadata
 import json
 import multiprocessing
 import os
-import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +25,10 @@ from opsmith.toolchain.plans import Plan
 
 # They have no configs, and come with a bundle of all the operators.
 FOR_ACLNN = (aclnn_only.scatter_nd_update, aclnn_only.scan_as)
+
+KEY_FILE = "_simplified_key.ini"
+# What a build writes among the binaries: kernels, and the lists of them.
+OWN_FILE = re.compile(r".+\.[0-9a-f]{24}\.(o|bin|mlir)|.+_[0-9a-f]{32}\.json")
 
 waiting: list[Kernel] = []  # forked workers inherit them, as a user's formula cannot be pickled
 
@@ -95,6 +98,7 @@ class Build:
         self.kernels = sorted(kernels, key=Kernel.signature)
         self.binaries: dict[Kernel, bytes | Refusal] = {}
         self.facts: dict[str, Any] = {}
+        self.notices: list[str] = []  # about the bundle that was there before
 
     def compile(self, jobs: int, advance: Callable[[], Any], ascend_python: Path | None) -> None:
         results: Iterator[bytes | Refusal]
@@ -148,8 +152,14 @@ class Build:
             config = {"op_type": configs.op_type(declaration), "op_list": listed}
             save(folder / f"{declaration.name}_binary.json", config)
             key = configs.simplified_key(declaration)
-            (folder / f"{declaration.name}_simplified_key.ini").write_text(key, "utf-8")
+            (folder / f"{declaration.name}{KEY_FILE}").write_text(key, "utf-8")
             units[declaration.name] = configs.units(declaration, self.arch)
+        if damaged := [name for name in checksums if not is_intact(folder, name, checksums[name])]:
+            others = sorted(units.keys() - {declaration.name for declaration in self.entries})
+            self.notices.append(
+                f"{folder} still has {len(damaged)} damaged or missing binaries; "
+                f"repeat the earlier builds, of {', '.join(others or units)}"
+            )
         save(folder / configs.UNIT_LIST, list(units.values()))
         manifest = {**bundles.needs(self.arch), **self.facts, "operators": units}
         save(folder / bundles.MANIFEST, bundles.sealed(manifest | {"binaries": checksums}))
@@ -168,14 +178,48 @@ class Build:
     def earlier(self, folder: Path) -> Mapping[str, Any]:
         if not (folder / bundles.MANIFEST).exists():
             return {}
-        with contextlib.suppress(ValueError):
+        try:
             manifest = bundles.read_manifest(folder)
             if (self.facts | {"target": self.arch}).items() <= manifest.items():
                 return manifest
-        shutil.rmtree(folder / bundles.BINARIES, ignore_errors=True)
-        for config in (*folder.glob("*_binary.json"), *folder.glob("*_simplified_key.ini")):
-            config.unlink()
+            reason = "it comes from another toolchain or CPU"
+        except ValueError as error:
+            reason = str(error)
+        for binary in folder.glob(f"{bundles.BINARIES}/*"):
+            if OWN_FILE.fullmatch(binary.name):
+                binary.unlink()
+        had = {key.name.removesuffix(KEY_FILE) for key in folder.glob(f"*{KEY_FILE}")}
+        for name in had:
+            (folder / f"{name}{KEY_FILE}").unlink()
+            (folder / f"{name}_binary.json").unlink(missing_ok=True)
+        lost = sorted(had - {declaration.name for declaration in self.entries})
+        self.notices.append(
+            f"{folder} was replaced, as {reason}"
+            + f"; it no longer has {', '.join(lost)}" * bool(lost)
+        )
         return {}
+
+
+def check_destination(root: Path, archs: Iterable[str]) -> None:
+    """Refuse a folder where a bundle would not be found, or would replace another program's."""
+    if root.exists() and not root.is_dir():
+        raise ValueError(f"{root} is not a folder")
+    if (root / bundles.MANIFEST).exists():
+        raise ValueError(
+            f"{root} has a {bundles.MANIFEST}, as one target's folder does; give the one above it"
+        )
+    for path in (root / arch / bundles.MANIFEST for arch in archs):
+        try:
+            found = json.loads(path.read_bytes())
+        except (FileNotFoundError, ValueError):
+            continue  # new, or damaged
+        if isinstance(found, dict) and found and not found.keys() & {"checksum", "operators"}:
+            raise ValueError(f"{path} is not opsmith's; build into another folder")
+
+
+def is_intact(folder: Path, name: str, digest: str) -> bool:
+    path = folder / bundles.BINARIES / name
+    return path.is_file() and bundles.checksum(path.read_bytes()) == digest
 
 
 def save(path: Path, content: Any) -> None:
