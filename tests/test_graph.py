@@ -476,3 +476,52 @@ def test_the_example_agrees_with_eager_calls(real_kind):
     process = run_python(ROOT / "examples/graphs.py", "--small", *device)
     assert process.returncode == 0, process.stdout + process.stderr
     assert process.stdout.count("same bits") == 4
+
+
+def applied(type, x, *others, **named):
+    graph = Graph()
+    graph.output(graph.add(type, graph.input("x"), *others, **named))
+    return graph(x)[0]
+
+
+def test_a_registered_adapter_serves_add():
+    register("RunningSum", adapter.Adapter("CumsumD", "axis x", {"backwards": "reverse"}))
+    assert applied("RunningSum", 1, [[1, 2]], backwards=True).tolist() == [[3, 2]]
+    with pytest.raises(TypeError, match="takes axis, x, each once"):
+        applied("RunningSum", 1, X, axis=0)
+    with pytest.raises(ValueError, match="'Cumsum', which is no node type"):
+        register("RunningSum", adapter.Adapter("Cumsum"))
+
+
+@pytest.mark.parametrize("put", [np.asarray, torch.from_numpy])
+def test_glue_keeps_the_value_of_a_number_and_of_nan(put):
+    x = put(np.uint8([1, 200]))
+    assert applied("Greater", x, -1).tolist() == [True, True]
+    assert applied("Equal", x, 257).tolist() == [False, False]
+    assert applied("Add", x, -1).tolist() == [0, 199]
+    with pytest.raises(ValueError, match="300 does not fit uint8"):
+        applied("Clip", x, max=300)
+    assert str(applied("Sign", put(np.float32([-2, np.nan]))).tolist()) == "[-1.0, nan]"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("Square", MASK), "takes numbers, not bool"),
+        (("Add", np.uint64([1]), np.int64([1])), "no integer dtype holds int64 and uint64"),
+        (("Flatten", X, 3), "axis is 3"),
+        (("Concat", X), "parts must be a list"),
+    ],
+)
+def test_glue_refuses_what_has_no_right_result(arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        applied(*arguments)
+
+
+def test_infer_takes_what_a_call_takes_and_has_its_outputs():
+    graph = Graph()
+    graph.output(graph.add("Add", graph.input("x"), graph.input("y")), None)
+    assert graph.infer([1.0, 2.0], 3) == (opsmith.TensorSpec((2,), "float32"),)
+    assert len(graph([1.0, 2.0], 3)) == 1
+    with pytest.raises(TypeError, match="input 'z' has shape"):
+        graph.input("z", ("batch", 3))

@@ -114,3 +114,43 @@ def test_a_models_text_is_printed_as_text(tmp_path):
     ran = opsmith("run", model, tmp_path / "in.npz", "-o", tmp_path / "out.npz", "--profile")
     for result in (opsmith("explain", model), ran):
         assert r"[/b][red]:smile:\x1b[2J\u202e\n" in result.stdout
+
+
+def test_run_does_not_save_over_external_data(tmp_path):
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [3]) for name in "xy")
+    weight = onnx.numpy_helper.from_array(np.ones(3, "f4"), "w")
+    graph = helper.make_graph([helper.make_node("Add", ["x", "w"], ["y"])], "g", [x], [y], [weight])
+    model, data, inputs = (tmp_path / name for name in ("m.onnx", "m.data", "in.npz"))
+    external = {"save_as_external_data": True, "size_threshold": 0, "location": data.name}
+    onnx.save(helper.make_model(graph), model, **external)
+    np.savez(inputs, x=np.ones(3, "f4"))
+    assert "is read by this run" in opsmith("run", model, inputs, "-o", data).stderr
+    assert data.read_bytes() == weight.raw_data
+
+
+def test_run_refuses_more_numbered_inputs_than_the_model_takes(tmp_path):
+    np.savez(tmp_path / "in.npz", *[np.ones((8, 4), "f4")] * 2)
+    result = opsmith("run", ROUTING, tmp_path / "in.npz", "-o", tmp_path / "out.npz")
+    assert "also holds 'arr_1'; the model takes only ['gates']" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [("def f(:", "SyntaxError"), ("\nmissing", "line 2: NameError"), ("raise SystemExit", "Exit")],
+)
+def test_a_users_file_that_fails_to_load_is_one_line(tmp_path, source, cause):
+    (tmp_path / "own.py").write_text(source)
+    result = opsmith("explain", f"{tmp_path}/own.py:f", "f32:3")
+    assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
+    assert cause in result.stderr
+
+
+def test_what_a_users_file_prints_stays_out_of_the_json(tmp_path):
+    source = "import opsmith\nprint('hello')\n@opsmith.elementwise\ndef f(x): return -x\n"
+    (tmp_path / "own.py").write_text(source)
+    result = opsmith("explain", f"{tmp_path}/own.py:f", "f32:3", "--json")
+    assert json.loads(result.stdout)["function"] == "f"
+
+
+def test_explain_refuses_an_argument_given_twice():
+    assert "eps is given twice" in opsmith("explain", "logit", "f32:3", "eps=0", "eps=1").stderr

@@ -312,3 +312,8 @@ def test_the_backend_takes_and_gives_values_by_name():
     model, feed = one_node("TopK", X, [1], outputs=2)
     assert OnnxBackend.run_model(model, dict(reversed(feed.items())))["y1"].tolist() == [[3]] * 3
     assert not OnnxBackend.supports_device("CUDA:99")
+
+
+def test_an_integer_power_is_exact_with_an_unsigned_exponent():
+    node = onnx.helper.make_node("Pow", ["x", "y"], ["z"])
+    assert OnnxBackend.run_node(node, [np.int64([-3]), np.uint64([39])])[0].tolist() == [-(3**39)]

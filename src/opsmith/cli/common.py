@@ -7,6 +7,7 @@ import importlib
 import json
 import runpy
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,13 +35,26 @@ def built_in() -> dict[str, Declaration[Any]]:
 
 
 @functools.cache
+def defined_in(place: str) -> dict[str, Any]:
+    """Run a user's file or module. What it prints is kept apart from a command's own output."""
+    is_file = place.endswith(".py")
+    sys.path.insert(0, str(Path(place).parent) if is_file else "")
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            return runpy.run_path(place) if is_file else vars(importlib.import_module(place))
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f"line {frame.lineno}: " for frame in frames if frame.name == "<module>"]
+        cause = f"{''.join(lines[:1])}{type(error).__name__}: {error}"
+        raise ValueError(f"cannot load {place}: {cause}") from None
+
+
+@functools.cache
 def operator_named(name: str) -> Declaration[Any]:
     """A built-in function, or a user's as MODULE:NAME or FILE.py:NAME."""
     place, _, own = name.rpartition(":")
     if place:
-        sys.path.insert(0, str(Path(place).parent) if place.endswith(".py") else "")
-        is_file = place.endswith(".py")
-        names = runpy.run_path(place) if is_file else vars(importlib.import_module(place))
+        names = defined_in(place)
         if own not in names:
             raise ValueError(f"{place} defines no {own!r}")
         return declaration_of(names[own])

@@ -56,8 +56,10 @@ def plan_of(
     with naming(declaration.name):
         for text in arguments:
             name, _, value = text.rpartition("=")
+            if (name := name.strip().lstrip("-")) in named:
+                raise ValueError(f"{name} is given twice")
             if name:
-                named[name.strip().lstrip("-")] = value_of(value, device)
+                named[name] = value_of(value, device)
             else:
                 positional.append(value_of(value, device))
         if "device" in declaration.attributes:

@@ -100,7 +100,7 @@ def run(
         place, console = devices.canonical(device), Console(stderr=True)
         graph = load(model)
         given = read_inputs(inputs, graph.inputs)
-        with replacing(output, keep=(model, inputs)) as file:
+        with replacing(output, keep=(model, inputs, *graph.data_files)) as file:
             with console.status("Running; a kernel's first use compiles it"):
                 results = graph.run_numpy(given, place)
                 seconds = graph.profile(*graph.placed(given, place)) if profile else {}
@@ -144,6 +144,10 @@ def read_inputs(path: Path, wanted: Sequence[Any]) -> list[Any]:
             raise ValueError(
                 f"{path} holds {archive.files}; the model needs {names}, or as many from in0 on"
             )
+        for prefix in ("in", "arr_"):
+            surplus = f"{prefix}{len(keys)}"
+            if keys != names and keys[0] == f"{prefix}0" and surplus in archive.files:
+                raise ValueError(f"{path} also holds {surplus!r}; the model takes only {names}")
         found = []
         for key, value in zip(keys, wanted, strict=True):
             try:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from opsmith.graph.catalogue import REGISTERED as REGISTERED
 from opsmith.graph.catalogue import TYPES
 from opsmith.graph.model import Graph
 from opsmith.graph.nodes import NodeType, Value
@@ -52,10 +53,6 @@ class Adapter:
         return {**self.defaults, **given}
 
 
-# Users' own, for every front end.
-REGISTERED: dict[str, Adapter] = {}
-
-
 def register(name: str, function: Any = None, *, outputs: str = "y") -> Any:
     """Make `function` a type of node, which also runs any model's operator of that name.
 
@@ -66,6 +63,8 @@ def register(name: str, function: Any = None, *, outputs: str = "y") -> Any:
     if function is None:
         return lambda function: register(name, function, outputs=outputs)
     if isinstance(function, Adapter):
+        if isinstance(function.type, str) and function.type not in TYPES:
+            raise ValueError(f"{name} is adapted to {function.type!r}, which is no node type")
         REGISTERED[name] = function
         return function
     if declaration := declarations().get(function):

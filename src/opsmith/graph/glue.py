@@ -51,6 +51,11 @@ def torch_prod(x: Any, axes: Any, keep: bool) -> Any:
     return x
 
 
+def torch_sign(x: Any, out: Any = None) -> Any:
+    """PyTorch's own gives 0 for NaN."""
+    return x.sign().where(x == x, x)
+
+
 def torch_concat(axis: int, *parts: Any) -> Any:
     import torch
 
@@ -73,7 +78,7 @@ ARITHMETIC: dict[str, tuple[Any, Any]] = {
     "BitwiseXor": (np.bitwise_xor, "bitwise_xor"),
     "Neg": (np.negative, "neg"),
     "Abs": (np.absolute, "abs"),
-    "Sign": (np.sign, "sign"),
+    "Sign": (np.sign, torch_sign),
     "Square": (np.square, "square"),
 }
 ROUNDING = {
@@ -113,6 +118,10 @@ PREDICATES: dict[str, tuple[Any, Any]] = {
     "IsFinite": (np.isfinite, "isfinite"),
 }
 ELEMENTWISE = ARITHMETIC | ROUNDING | FRACTIONAL | PREDICATES
+# For these an integer may wrap before the operation, as the result would after it.
+WRAPPING = ("Add", "Sub", "Mul", "BitwiseAnd", "BitwiseOr", "BitwiseXor")
+# The arithmetic that both libraries do on truth values, and that gives truth values.
+ON_BOOLS = ("Add", "Mul", "Maximum", "Minimum", "BitwiseAnd", "BitwiseOr", "BitwiseXor")
 # Of (x, axes, keep_dims).
 REDUCTIONS: dict[str, tuple[Any, Any]] = {
     "ReduceSum": (
@@ -180,6 +189,8 @@ def promoted(*operands: Any, to_float: bool = False) -> list[Tensor]:
         dtype = max({*rivals, FLOAT32}, key=lambda dtype: dtype.itemsize)
     else:
         dtype = np.result_type(*rivals)
+        if category(dtype) > top:
+            raise TypeError(f"no integer dtype holds {' and '.join(sorted(map(str, rivals)))}")
     return [cast(item, dtype) for item in tensors]
 
 
@@ -193,6 +204,14 @@ def cast(x: Any, dtype: OptionalDType) -> Tensor:
 def elementwise(name: str, *operands: Any) -> Tensor:
     tensors = promoted(*operands, to_float=name in FRACTIONAL)
     dtype = tensors[0].dtype
+    if dtype == BOOL and name in ARITHMETIC and name not in ON_BOOLS:
+        raise TypeError(f"{name} takes numbers, not bool")
+    if category(dtype) == 1 and name not in WRAPPING:
+        low, high = dtypes.limits(dtype)
+        for number in (n for n in operands if type(n) is int and not low <= n <= high):
+            if name not in PREDICATES or dtype.itemsize == 8:
+                raise ValueError(f"{number} does not fit {dtype}; it must lie in [{low}, {high}]")
+            return elementwise(name, *(n if type(n) is int else cast(n, INT64) for n in operands))
     if name in ROUNDING and dtype not in FLOATS:
         return tensors[0]
     shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
@@ -221,9 +240,15 @@ def relu(x: Tensor) -> Tensor:
     return clip(x, 0)
 
 
+def several(parts: Any) -> Any:
+    if isinstance(parts, Tensor) or not parts:
+        raise TypeError("parts must be a list of one tensor or more")
+    return parts
+
+
 def joined(name: str) -> Callable[..., Tensor]:
     def join(parts: Any) -> Tensor:
-        return as_tensor(functools.reduce(functools.partial(elementwise, name), parts))
+        return as_tensor(functools.reduce(functools.partial(elementwise, name), several(parts)))
 
     return join
 
@@ -276,6 +301,8 @@ def reshape(x: Tensor, shape: Ints) -> Tensor:
 
 def flatten(x: Tensor, axis: Int = 1) -> Tensor:
     """A matrix whose rows span the axes before `axis`."""
+    if abs(axis) > max(x.ndim, 1):
+        raise ValueError(f"axis is {axis}; for rank {x.ndim} it must lie in [{-x.ndim}, {x.ndim}]")
     return reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
@@ -312,7 +339,7 @@ def fill(shape: Ints, value: Tensor) -> Tensor:
 
 
 def concat(parts: Any, axis: Int = 0) -> Tensor:
-    first, *_ = tensors = promoted(*parts)
+    first, *_ = tensors = promoted(*several(parts))
     axis = axis_of(axis, first.ndim)
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     if {(t.ndim, t.shape[:axis], t.shape[axis + 1 :]) for t in tensors} != {
@@ -324,7 +351,7 @@ def concat(parts: Any, axis: Int = 0) -> Tensor:
 
 
 def stack(parts: Any, axis: Int = 0) -> Tensor:
-    return concat([expand_dims(part, (axis,)) for part in promoted(*parts)], axis)
+    return concat([expand_dims(part, (axis,)) for part in promoted(*several(parts))], axis)
 
 
 def split(x: Tensor, sizes: Ints, axis: Int = 0) -> tuple[Tensor, ...]:

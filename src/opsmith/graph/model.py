@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from opsmith.core import dtypes
 from opsmith.core.errors import checked
 from opsmith.core.spec import TensorSpec
 from opsmith.graph import arrays, passes
-from opsmith.graph.catalogue import TYPES
+from opsmith.graph.catalogue import REGISTERED, TYPES
 from opsmith.graph.nodes import REQUIRED, Node, NodeType, Value, on_host, values_in
 from opsmith.graph.runner import Runner
 from opsmith.graph.trace import Tensor, Trace, leaves, literal, map_leaves
@@ -39,6 +40,7 @@ class Graph:
         self.nodes: list[Node] = []
         self.outputs: tuple[Any, ...] = ()
         self.values: set[Value] = set()
+        self.data_files: set[Path] = set()  # that a model's external data came from
 
     if TYPE_CHECKING:
 
@@ -69,7 +71,12 @@ class Graph:
         if name in self.input_names:
             raise ValueError(f"there are two inputs named {name!r}")
         if shape is not None:
-            shape = tuple(None if n is None or n == -1 else operator.index(n) for n in shape)
+            try:
+                shape = tuple(None if n is None or n == -1 else operator.index(n) for n in shape)
+            except TypeError:
+                raise TypeError(
+                    f"input {name!r} has shape {shape!r}; it must be a list of integers and Nones"
+                ) from None
             if any(n and n < 0 for n in shape):
                 raise ValueError(f"input {name!r} has shape {shape}; no length may be negative")
         dtype = None if dtype is None else dtypes.as_dtype(dtype, f"the dtype of input {name!r}")
@@ -88,13 +95,20 @@ class Graph:
         Inputs and attributes go by name, or in the type's order. Each may be a value of this
         graph, an array, a number or a list.
         """
-        if type not in TYPES:
+        name = name or f"{type}{len(self.nodes)}"
+        if adapter := REGISTERED.get(type):
+            kind = adapter.node_type(type)
+            given = adapter.ports(kind, inputs, named)
+        elif type in TYPES:
+            kind = TYPES[type]
+            given = dict(zip(kind.ports, inputs, strict=False)) | named
+        else:
             raise ValueError(f"there is no node type {type!r}; there are {', '.join(TYPES)}")
-        kind = TYPES[type]
-        given = dict(zip(kind.ports, inputs, strict=False))
-        if len(given) < len(inputs) or given.keys() & named:
-            raise TypeError(f"{type} takes {', '.join(kind.ports)}, each once")
-        outputs = self.add_node(kind, given | named, name or f"{type}{len(self.nodes)}").outputs
+        order = (adapter and adapter.inputs.split()) or list(kind.ports)
+        is_surplus = not adapter and len(inputs) > len(order)  # an adapter counts for itself
+        if is_surplus or named.keys() & order[: len(inputs)]:
+            raise TypeError(f"{type} takes {', '.join(order)}, each once")
+        outputs = self.add_node(kind, given, name, type if adapter else "").outputs
         return outputs[0] if len(outputs) == 1 else outputs
 
     def add_node(
@@ -155,16 +169,21 @@ class Graph:
         """
         known = dict(self.runner.constants)
         for value, given in zip(self.inputs, arrays.in_order(self.inputs, inputs, {}), strict=True):
+            if not hasattr(given, "shape"):
+                given = arrays.as_array(given, f"input {value.name!r}", value.dtype)
             known[value] = Tensor(tuple(given.shape), dtypes.as_dtype(given.dtype))
             arrays.check(value, known[value].shape, known[value].dtype)
         passes.infer(self.runner.nodes, known, Trace(passes.PLAN_FOLD_BYTES))
-        found = map_leaves(lambda v: known.get(v) if isinstance(v, Value) else v, self.outputs)
-        tensors = (
-            v if v is None or isinstance(v, Tensor) else literal(v, "") for v in leaves(found)
-        )
+        found: list[Any] = []
+        for output in leaves(self.outputs):
+            if isinstance(output, Value) and output not in known:
+                found.append(None)
+            else:  # as in a run, an output that is None gives nothing
+                found += (v for v in leaves(passes.resolved(output, known)) if v is not None)
+        tensors = (v if v is None or isinstance(v, Tensor) else literal(v, "") for v in found)
         return tuple(TensorSpec(t.shape, t.dtype) if t else None for t in tensors)
 
-    def profile(self, *inputs: Any, **named: Any) -> dict[Node, float]:
+    def profile(self, /, *inputs: Any, **named: Any) -> dict[Node, float]:
         """The seconds that each node takes in a warm run, waiting for the device after each.
 
         Each is the least of five runs. Nodes that leave nothing to run are left out.

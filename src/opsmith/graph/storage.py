@@ -54,8 +54,9 @@ def from_bytes(name: str, shape: Sequence[int], dtype: DType, data: bytes) -> np
 class ExternalData:
     """The files in and below a model's folder."""
 
-    def __init__(self, model: Path | None) -> None:
-        self.model = model
+    def __init__(self, model: Path | None, opened: set[Path]) -> None:
+        """`opened` receives each file that is read."""
+        self.model, self.opened = model, opened
         self.claimed: Counter[int] = Counter()  # bytes, by inode
 
     def read(
@@ -85,6 +86,7 @@ class ExternalData:
             self.claimed[status.st_ino] += length
             if self.claimed[status.st_ino] > MOST_READS * status.st_size:
                 raise ValueError(f"{what} is smaller than the tensors that are said to lie in it")
+            self.opened.add(path)
             with path.open("rb") as file:
                 file.seek(offset)
                 return from_bytes(name, shape, dtype, file.read(length))

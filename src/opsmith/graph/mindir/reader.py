@@ -48,7 +48,7 @@ def short(name: str) -> str:
 class Reader(Builder):
     def __init__(self, model: Any, path: Path) -> None:
         super().__init__()
-        self.model, self.external = model, storage.ExternalData(path)
+        self.model, self.external = model, storage.ExternalData(path, self.graph.data_files)
         self.primitives = {primitive.name: primitive for primitive in model.primitives}
         self.spare = SPARE_ITEMS + ITEMS_PER_NODE * len(model.graph.nodes)
         self.spare += sum(primitive.ByteSize() for primitive in model.primitives)

@@ -83,7 +83,7 @@ def adapter_for(node: Any) -> Adapter | None:
 class Reader(Builder):
     def __init__(self, opset: int, path: Path | None) -> None:
         super().__init__()
-        self.opset, self.external = opset, storage.ExternalData(path)
+        self.opset, self.external = opset, storage.ExternalData(path, self.graph.data_files)
 
     def declare(self, info: Any) -> None:
         if info.type.WhichOneof("value") not in ("tensor_type", None):

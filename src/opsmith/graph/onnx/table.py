@@ -67,6 +67,8 @@ def cast_like(x: Tensor, model: Tensor) -> Tensor:
 
 
 def power(x: Tensor, y: Tensor) -> Tensor:
+    if {x.dtype.kind, y.dtype.kind} == {"i", "u"}:  # there may be no dtype that holds both
+        return cast(elementwise("Pow", cast(x, INT64), cast(y, INT64)), x.dtype)
     base = cast(x, FLOAT64) if x.dtype not in FLOATS and y.dtype in FLOATS else x
     return cast(elementwise("Pow", base, y), x.dtype)
 
