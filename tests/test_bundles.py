@@ -227,3 +227,10 @@ def test_a_build_refuses_a_folder_that_is_not_for_it(bundle, tmp_path):
     assert "is not opsmith's" in rebuild(tmp_path).stderr
     assert "is not a folder" in rebuild(foreign).stderr
     assert foreign.read_text() == '{"name": "app"}'
+
+
+def test_an_operator_cannot_take_anothers_name(tmp_path):
+    (tmp_path / "own.py").write_text("import opsmith\n@opsmith.elementwise\ndef logit(x): return x")
+    arguments = ["build", f"{tmp_path / 'own.py'}:logit", "-o", tmp_path / "bundle"]
+    assert "two operators are called logit" in run_python("-m", "opsmith", *arguments).stderr
+    assert not (tmp_path / "bundle").exists()

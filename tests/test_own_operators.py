@@ -165,6 +165,13 @@ def through_an_operator(x):
     return opsmith.cumsum(x)
 
 
+def catches(x):
+    try:
+        return math.gamma(x)
+    except Exception:
+        return 0.0
+
+
 def no_result(x):
     if x > 0:
         return x
@@ -179,6 +186,7 @@ def no_result(x):
         (through_a_library, "return statistics.fmean([x, 1])"),
         (through_an_operator, "return opsmith.cumsum(x)"),
         (endless_loop, "while x > 1:"),
+        (catches, "def catches(x):"),
         (no_result, "def no_result(x):"),
     ],
 )
@@ -191,7 +199,9 @@ def test_an_error_points_at_the_line(formula, line):
     )
 
 
-@pytest.mark.parametrize("formula", [lambda *xs: 0, lambda *, a: a, lambda x, *, mode="up": x, abs])
+@pytest.mark.parametrize(
+    "formula", [lambda *xs: 0, lambda *, a: a, lambda x, *, mode="up": x, lambda x, out=1: x, abs]
+)
 def test_a_signature_that_cannot_work_is_refused(formula):
     with pytest.raises(TypeError, match=r"opsmith\.elementwise: "):
         opsmith.elementwise(formula)

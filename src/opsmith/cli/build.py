@@ -84,6 +84,10 @@ def build(
         ]
         calls = [explain.plan_of(common.operator_named(name), rest, "cpu") for name, *rest in words]
         wanted = [*map(common.operator_named, functions or common.built_in())]
+        taken = {name.replace("_", ""): known for name, known in common.built_in().items()}
+        for own in wanted:
+            if taken.setdefault(own.name.lower().replace("_", ""), own) is not own:
+                raise ValueError(f"two operators are called {own.name}; a bundle can list only one")
         named = list(dict.fromkeys([*wanted, *(plan.declaration for plan in calls)]))
         if len({declaration.name for declaration in named}) < len(named):
             raise ValueError("two of the functions have the same name; build them apart")

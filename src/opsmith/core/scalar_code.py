@@ -1,6 +1,7 @@
 """Lets a user's Python run on symbols, and points at the line that cannot."""
 
 import builtins
+import dis
 import functools
 import linecache
 import math
@@ -54,6 +55,12 @@ def unknown(name: str, *_: Any) -> None:
     raise TypeError(f"{name} is not among the functions that a formula may use")
 
 
+def has_try(function: FunctionType) -> bool:
+    """A `with` block handles exceptions too, and has an instruction of its own for it."""
+    names = [instruction.opname for instruction in dis.get_instructions(function)]
+    return names.count("PUSH_EXC_INFO") > names.count("WITH_EXCEPT_START")
+
+
 def symbolic(value: Any) -> Any:
     """What a name's value means inside a formula."""
     if id(value) in SUBSTITUTES:
@@ -70,6 +77,8 @@ def symbolic(value: Any) -> Any:
         return value
 
     def call(*values: Any, **named: Any) -> Any:
+        if has_try(value):
+            raise TypeError(f"{value.__name__} has a `try`, but a kernel raises nothing to catch")
         cells = tuple(CellType(symbolic(cell.cell_contents)) for cell in value.__closure__ or ())
         defaults = tuple(map(symbolic, value.__defaults__ or ()))
         twin = FunctionType(value.__code__, Scope(value.__globals__), None, defaults, cells)
