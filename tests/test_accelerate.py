@@ -5,6 +5,7 @@ import zlib
 
 import pytest
 import torch
+from processes import output_of
 from torch.testing import assert_close
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -154,6 +155,7 @@ LAYOUTS = {
     "permuted": lambda x: x.permute(2, 0, 1),
     "sliced": lambda x: x[:, 1:, ::2],
     "sliced and permuted": lambda x: x[:, 1:, ::2].transpose(0, 2),
+    "overlapping": lambda x: x[:, 0].unfold(1, 4, 1),
     "expanded": lambda x: x[:, :1].expand(-1, 3, -1),
     "expanded and permuted": lambda x: x[:, :1].expand(-1, 3, -1).transpose(0, 2),
 }
@@ -176,6 +178,17 @@ def test_results_have_pytorchs_strides(torch_kind, name):
     expected = results()
     with opsmith.accelerate(always=True):
         assert_close(results(), expected, check_stride=True)
+
+
+@pytest.mark.parametrize("name", ["index_add", "index_add_"])
+def test_autocast_does_not_excuse_two_dtypes(name):
+    add, source = getattr(torch.ones(3), name), torch.ones(1, dtype=torch.bfloat16)
+    with (
+        opsmith.accelerate(always=True),
+        torch.autocast("cpu"),
+        pytest.raises(RuntimeError, match="same scalar type"),
+    ):
+        add(0, torch.tensor([1]), source)
 
 
 def test_large_calls_are_taken_at_once_and_small_ones_passed_on(torch_kind):
@@ -208,6 +221,27 @@ def test_blocks_nest_and_may_end_in_any_order():
     run()
     assert outer.calls == {"cumsum": 2}
     assert inner.calls == last.calls == {"cumsum": 1, "topk": 1}
+
+
+def test_a_block_may_end_while_another_thread_is_in_a_call():
+    program = """
+        import threading, time, torch, opsmith
+        from concurrent.futures import ThreadPoolExecutor
+
+        def work():
+            while not ended.is_set():
+                total = torch.ones(8).cumsum(0).flip(0)[0]
+            return total.item()
+
+        ended = threading.Event()
+        worker = ThreadPoolExecutor().submit(work)
+        for _ in range(200):
+            with opsmith.accelerate():
+                time.sleep(0.001)
+        ended.set()
+        print(worker.result())
+    """
+    assert output_of(program) == "8.0"
 
 
 def test_an_error_ends_the_block_and_pytorchs_kernel_is_back():

@@ -1,7 +1,9 @@
 """Has unchanged PyTorch code run opsmith's kernels, by taking over ATen operators."""
 
 import threading
+import time
 import warnings
+from collections import deque
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -13,6 +15,7 @@ from opsmith.pytorch.aten import TAKEOVERS, Takeover
 
 KEYS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
 NAMES = tuple(dict.fromkeys(takeover.name.removesuffix("_") for takeover in TAKEOVERS))
+GRACE_SECONDS = 60
 
 
 class Override:
@@ -22,6 +25,7 @@ class Override:
         self.takeover, self.key = takeover, key
         self.reports: list[Report] = []
         self.library: torch.library.Library | None = None
+        self.retired: deque[tuple[float, Any]] = deque()  # kernels, and until when to keep them
         self.least = takeover.least[key]
         self.ours = self.theirs = 0  # calls, ever
 
@@ -32,8 +36,17 @@ class Override:
         if is_wanted and not self.library:
             self.library = self.install()
         elif self.library and not is_wanted:
+            self.retire()
             internals.unregister(self.library)
             self.library = None
+
+    def retire(self) -> None:
+        """Keep the kernel alive, as another thread may be inside it, waiting for the GIL."""
+        now = time.monotonic()
+        while self.retired and self.retired[0][0] < now:
+            self.retired.popleft()
+        kernel = internals.current_kernel(f"aten::{self.takeover.overload}", self.key)
+        self.retired.append((now + GRACE_SECONDS, kernel))
 
     def install(self) -> torch.library.Library:
         overload, work = self.takeover.overload, self.takeover.work

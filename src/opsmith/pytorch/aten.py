@@ -70,7 +70,7 @@ def is_row_major(x: Tensor) -> bool:
     if x.is_contiguous():
         return True
     strides = [stride for stride, n in zip(x.stride(), x.shape, strict=True) if stride and n > 1]
-    return strides == sorted(strides, reverse=True)
+    return strides == sorted(set(strides), reverse=True)
 
 
 def has_clear_order(x: Tensor) -> bool:
@@ -210,9 +210,14 @@ def has_wide_rows(x: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
     return source.numel() >= WIDE_ROW * index.numel()
 
 
+def is_addable(x: Tensor, source: Tensor) -> bool:
+    """Under autocast opsmith would accept two dtypes, which PyTorch refuses."""
+    return x.dtype in NUMBERS and source.dtype == x.dtype
+
+
 @takes("index_add_", cpu=2**20, cuda=2**23, work=SOURCE, suits=has_wide_rows)
 def index_add_(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Any:
-    if x.dtype not in NUMBERS or shares_memory(x, index, source) or type(alpha) is bool:
+    if not is_addable(x, source) or shares_memory(x, index, source) or type(alpha) is bool:
         return None
     change = {1: ops.inplace_add, -1: ops.inplace_sub}.get(alpha)
     if change is None or source.ndim != x.ndim or not -x.ndim <= dim < x.ndim:
@@ -223,7 +228,7 @@ def index_add_(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any
 
 @takes("index_add", cpu=2**20, cuda=2**23, work=SOURCE, suits=has_wide_rows)
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Any:
-    if x.dtype not in NUMBERS or index.ndim != 1 or alpha not in (1, -1):
+    if not is_addable(x, source) or index.ndim != 1 or alpha not in (1, -1):
         return None
     if dim == 0 and alpha == 1:
         return ops.scatter_nd_add(x, strict(index)[:, None], source)
@@ -239,7 +244,7 @@ def moves_rows(x: Tensor, dim: int, index: Tensor) -> bool:
 
 def as_rows(x: Tensor, dim: int, index: Tensor, source: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """A scatter into `x` as a view of it, row numbers and rows. ValueError if it is not one."""
-    is_valid = x.dtype == source.dtype and x.dtype in NUMBERS and index.dtype == torch.int64
+    is_valid = is_addable(x, source) and index.dtype == torch.int64
     if not (is_valid and x.ndim == index.ndim == source.ndim and -x.ndim <= dim < x.ndim):
         raise ValueError("PyTorch decides about this call")
     dim %= x.ndim
