@@ -166,3 +166,20 @@ def test_what_autograd_cannot_follow_is_refused_before_it_changes(view):
 def test_a_gradient_that_has_nowhere_to_go_is_refused(error, message, call):
     with pytest.raises(error, match=message):
         call(torch.ones(2, requires_grad=True))
+
+
+def test_zeros_without_memory_are_read_as_zeros(torch_kind):
+    x = floats(3, 4).to(torch_kind.device).requires_grad_()
+    for _ in range(2):  # cold and warm
+        assert_close(torch.autograd.grad(opsmith.cumsum(x).sgn().sum(), x)[0], 0 * x)
+        (zeros,) = torch.autograd.grad(x.sgn().sum(), x)
+        assert zeros._is_zerotensor()
+        assert_close(opsmith.select(x > 0.5, x, zeros), x * (x > 0.5))
+        assert_close(opsmith.cumsum(zeros), 0 * x)
+
+
+def test_a_sparse_gradient_is_passed_on(torch_kind):
+    x = floats(3, 2).to(torch_kind.device).requires_grad_()
+    ids = torch.tensor([0, 2, 0], device=x.device)
+    torch.nn.functional.embedding(ids, opsmith.cumsum(x), sparse=True).sum().backward()
+    assert x.grad.tolist() == [[3, 3], [1, 1], [1, 1]]

@@ -122,6 +122,15 @@ def test_arrays_stay_arrays_in_a_compiled_function():
     assert (type(result), result.tolist()) == (np.ndarray, [0, 1, 3])
 
 
+def test_a_call_without_tensors_takes_symbols():
+    def arrays(n):
+        return opsmith.range(0, n), opsmith.one_hot([0, 1], n)
+
+    compiled = torch.compile(arrays, backend="aot_eager", fullgraph=True, dynamic=True)
+    for n in (3, 5):
+        assert_close(compiled(n), arrays(n))
+
+
 def test_a_range_is_traced_although_it_has_a_plan(torch_kind):
     def ramps(x):
         return x + opsmith.range(0, 3, device=x.device), opsmith.range(0, 2)

@@ -82,6 +82,8 @@ class Node(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dy: Tensor | None, *_: Any) -> Any:
         recipe = ctx.recipe
+        if dy is not None and dy.is_sparse:  # as from an embedding with `sparse=True`
+            dy = dy.to_dense()
         facts = recipe.facts | dict(zip(recipe.saved, ctx.saved_tensors, strict=True))
         wanted = zip(recipe.operands, ctx.needs_input_grad, strict=False)
         found = [

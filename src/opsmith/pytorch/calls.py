@@ -17,12 +17,13 @@ from opsmith.runtime import eager, lists
 from opsmith.runtime.arguments import as_array, host_value
 from opsmith.runtime.arrays import dlpack
 from opsmith.runtime.arrays.tensor import SYMBOLS, TORCH, is_symbolic, needs_dispatcher
+from opsmith.runtime.bridge import has_lazy_zeros
 from opsmith.runtime.eager import Function
 
 
-def call(function: Function, given: Mapping[str, Any]) -> Any:
+def call(function: Function, given: Mapping[str, Any], is_dispatched: bool = False) -> Any:
     declaration = function.declaration
-    is_dispatched = needs_dispatcher(declaration, given)
+    is_dispatched = is_dispatched or needs_dispatcher(declaration, given) or has_lazy_zeros(given)
     with naming(declaration.name):
         arguments = adopted(declaration, given)
         clean = arguments | {
@@ -42,7 +43,12 @@ def call(function: Function, given: Mapping[str, Any]) -> Any:
 def call_labelled(label: str, *values: Any) -> Any:
     function = eager.labelled[label]
     names = function.declaration.signature.parameters
-    results = function.call(**dict(zip(names, values, strict=True)))
+    given = dict(zip(names, values, strict=True))
+    if is_symbolic(values) and not any(isinstance(value, Tensor) for value in values):
+        # A call without tensors would be run as NumPy's, which knows no symbols.
+        results = call(function, given, is_dispatched=True)
+    else:
+        results = function.call(**given)
     # Python numbers alone give an array, but a graph holds only tensors.
     return TORCH.from_numpy(results, "cpu") if isinstance(results, np.ndarray) else results
 

@@ -27,7 +27,15 @@ def tensors() -> Any:
 
 def needs_pytorch(declaration: Declaration[Any], given: Mapping[str, Any]) -> bool:
     """Whether PyTorch has to know of this call, to differentiate, trace or transform it."""
-    return sys.modules.get("torch") is not None and tensors().is_watched(declaration, given)
+    if sys.modules.get("torch") is None:
+        return False
+    return tensors().is_watched(declaration, given) or has_lazy_zeros(given)
+
+
+def has_lazy_zeros(given: Mapping[str, Any]) -> bool:
+    """Some gradients, such as `sgn`'s, are zeros without memory. The dispatcher gives them some."""
+    tensor = sys.modules["torch"].Tensor
+    return any(isinstance(value, tensor) and value._is_zerotensor() for value in given.values())
 
 
 def is_compiling() -> bool:
