@@ -73,3 +73,12 @@ def test_a_tensors_shape_finds_the_plan_of_a_tuple(x):
     function = eager.functions[copies.tile]
     opsmith.tile(x, (4, 4))
     assert function.key(x, x.shape) in function.plans
+
+
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+def test_a_trace_records_a_warm_call(pre_dispatch):
+    x = torch.ones(5)
+    for _ in range(3):
+        opsmith.cumsum(x)
+    traced = make_fx(lambda x: opsmith.cumsum(x), pre_dispatch=pre_dispatch)(x)
+    assert traced(2 * x).tolist() == [2, 4, 6, 8, 10]

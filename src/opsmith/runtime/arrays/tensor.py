@@ -19,6 +19,7 @@ from opsmith.runtime.arrays.torch_internals import (
     empty_strided,
     has_tensors,
     increment_version,
+    is_before_dispatch,
     is_recording,
     is_transforming,
     is_wrapper,
@@ -81,7 +82,13 @@ def fingerprint(tensor: torch.Tensor) -> Hashable:
         tensor.device,
         address % ALIGNMENT if (address := tensor.data_ptr()) else None,
         tensor.is_neg(),
-        (tensor.requires_grad or mode_count() or dual_state[DUAL_LEVEL] >= 0) and watchers(tensor),
+        (
+            tensor.requires_grad
+            or mode_count()
+            or is_before_dispatch()
+            or dual_state[DUAL_LEVEL] >= 0
+        )
+        and watchers(tensor),
     )
 
 

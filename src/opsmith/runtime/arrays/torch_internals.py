@@ -1,6 +1,7 @@
 """The private PyTorch interfaces that eager calls use. Most save microseconds on every call."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ C: Any = torch._C
 
 increment_version = C._increment_version
 mode_count = C._len_torch_dispatch_stack
+# Modes for traces before autograd are not on that stack.
+is_before_dispatch = partial(C._dispatch_tls_is_dispatch_key_included, C.DispatchKey.PreDispatch)
 is_transforming = C._are_functorch_transforms_active
 # dual_state[DUAL_LEVEL] is negative unless forward-mode differentiation is under way.
 dual_state, DUAL_LEVEL = vars(forward_ad), "_current_level"
@@ -21,6 +24,10 @@ def may_be_dual(tensor: torch.Tensor) -> bool:
 
 def is_recording() -> bool:
     """Whether a dispatch mode or `torch.jit.trace` expects to see every operator."""
+    if is_before_dispatch() and not C._dispatch_tls_is_dispatch_key_excluded(
+        C.DispatchKey.PreDispatch
+    ):
+        return True
     if mode_count():
         return not C._dispatch_tls_is_dispatch_key_excluded(C.DispatchKey.Python)
     return bool(C._is_tracing())
