@@ -5,6 +5,7 @@ runs on a real GPU and, at a fraction of the size, on the two multiprocessors of
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view as windows
 from reference import BFLOAT16
 
 F16, F32, F64 = np.float16, np.float32, np.float64
@@ -116,6 +117,7 @@ CALLS = {
     "scatter small wide": lambda c: ("inplace_add", counts(900, 300), skewed(c * 3 + 30, 900), counts(c * 3 + 30, 300)),
     "scatter small narrow": lambda c: ("unsorted_segment_max", counts(3000, dtype=np.int8), skewed(3000, 20), 25),
     "scatter few of many": lambda c: ("inplace_add", counts(c * 900), integers(c * 90, high=c * 900), counts(c * 90)),
+    "scatter overlapping updates": lambda c: ("inplace_add", counts(3, 2, 4), integers(2, high=3), windows(counts(2, 6), 4, 1).swapaxes(0, 1)[:2]),
     "scatter medium": lambda c: ("scatter_nd", skewed(8200, 70_000)[:, None], counts(8200), [70_000]),
     "scatter ranges": lambda c: ("inplace_add", counts(c * 200, 2), skewed(9001, c * 200), counts(9001, 2)),
     "scatter ranges double": lambda c: ("unsorted_segment_min", special(normal(9001, dtype=F64)), integers(9001, low=-9, high=c * 250), c * 250),

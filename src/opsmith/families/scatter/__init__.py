@@ -81,12 +81,10 @@ class Scatter:
         columns = view.permute(order)
         sizes, (steps,) = merge_axes(columns.shape, [columns.strides])
         innermost = unit(steps[-1] if self.inner > 1 else 1)
-        return (
-            view,
-            stride(row, math.gcd(self.inner, vector_items(view))),
-            sizes[:0:-1],
-            (innermost, *steps[-2::-1]),
-        )
+        # Triton 3.6 would lose a constant among the steps if the row stride were one too.
+        is_plain = row == 1 and len(sizes) > 1
+        between = row if is_plain else stride(row, math.gcd(self.inner, vector_items(view)))
+        return view, between, sizes[:0:-1], (innermost, *steps[-2::-1])
 
 
 def has_rows(view: View, depth: int) -> bool:
