@@ -51,6 +51,8 @@ CALLS = {
     "scan tiny exclusive planes": lambda: ("cumsum", counts(999, 3, 2), 1, True),
     "scatter widened sparsely": lambda: ("inplace_sub", counts(900_001, 4)[:, 1::2], skewed(40_000, 900_001), counts(40_000, 2)),
     "scatter long updates": lambda: ("inplace_update", normal(70, 5003), integers(90, high=70), normal(90, 5003)),
+    "scatter transposed rows": lambda: ("unsorted_segment_sum", counts(5, 140_001).T, integers(140_001, high=99_999), 99_999),
+    "gather staged rows": lambda: ("gather", normal(2, 70_001, 3), integers(700_001, low=-9, high=70_001), 1),
     "scatter widened densely": lambda: ("unsorted_segment_prod", factors(400_001), integers(400_001, low=-9, high=300_007), 300_007),
     "copy crossing": lambda: ("tile", normal(531, 77, dtype=F64).T, [1, 1]),
     "copy pixels": lambda: ("reverse", pixels(5, 203, 3), 1),

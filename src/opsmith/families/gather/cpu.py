@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # A longer row is worth splitting among threads.
 LONGEST_WHOLE_ROW = 1 << 14
+LONGEST_STAGED_ROW = 32
 
 
 def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) -> Launch:
@@ -69,6 +70,7 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
         and problem.source.buffer.span > CACHED_BYTES
     )
     sweeps = moves_on and lanes > 1 and span <= min(CACHED_BYTES, 2 * LINE_BYTES * shape[-1])
+    is_narrow = row_bytes <= LONGEST_STAGED_ROW and shape[-1] >= 256
     return launch(
         "gather.rows",
         tasks,
@@ -86,6 +88,7 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
         WHOLE=piece == row_bytes,
         PREFETCH=span > CACHED_BYTES and lanes > 1,
         STREAMS=streams(problem.out) and piece == LINE_BYTES and row_bytes % LINE_BYTES == 0,
+        STAGES=streams(problem.out) and is_narrow and span > CACHED_BYTES,
         LANES=lanes,
         **problem.at.arguments(in_bytes(problem.strides)),
     )

@@ -160,4 +160,6 @@ def gather(problem: Gather, target: Target) -> Launches:
     flat = Gather(out, source, Coordinates.along(offsets, sum(map(abs, reaches)) + 1), (1,))
     step = cpu_gathers.tile(flat, shape, strides, target)
     is_item = shape[-1] == 1
-    yield loosened(step, WHOLE=is_item, PREFETCH=True, STREAMS=False, LANES=cpu.ITEM_LANES)
+    yield loosened(
+        step, WHOLE=is_item, PREFETCH=True, STREAMS=False, STAGES=False, LANES=cpu.ITEM_LANES
+    )

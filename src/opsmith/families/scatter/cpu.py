@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Generator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from opsmith.core.dtypes import FLOAT32, FLOATS, INT64, UINT8, computed_in, counter_for
@@ -20,7 +21,7 @@ from opsmith.families.launch import (
     power_of_two,
     unit,
 )
-from opsmith.families.map import fill, grouped
+from opsmith.families.map import copy, fill, grouped
 from opsmith.families.map.cpu import CACHED_BYTES, LINE_BYTES, number_offsets
 from opsmith.families.sort import sort
 
@@ -237,7 +238,13 @@ def by_widening(scatter: Scatter, target: Target) -> Launches:
 def by_sorting(scatter: Scatter, target: Target) -> Launches:
     """Sort the keys, so that each place's updates are combined in registers."""
     assert scatter.combiner is not None
-    count = scatter.at.count
+    count, size = scatter.at.count, scatter.out.dtype.itemsize
+    step = scatter.rows(scatter.updates)[3][0]
+    if isinstance(step, int) and abs(step) * size >= LINE_BYTES and count * size > CACHED_BYTES:
+        # Read out of order, each item of a transposed row would cost a trip to memory.
+        dense = View.new(scatter.updates.shape, scatter.updates.dtype)
+        yield from copy(scatter.updates, dense).tile(target)
+        scatter = replace(scatter, updates=dense)
     keys = yield from scatter.at.locate(target)
     yield from scatter.prefill(target)
     keys, order = yield from sort(keys.reshape([1, count]), scatter.at.key_bits, target)

@@ -4,29 +4,41 @@ from typing import Any
 
 from opsmith.backends.cpu.kernels.coordinates import report_point, resolve, resolve_block
 from opsmith.backends.cpu.kernels.walk import next_row, seek
-from opsmith.backends.cpu.memory import LINE, copy_items, load, prefetch, stack, store
+from opsmith.backends.cpu.memory import (
+    LINE,
+    copy_items,
+    items_to_line,
+    load,
+    prefetch,
+    stack,
+    store,
+)
 from opsmith.backends.cpu.vectors import cast, count_true, first_true, iota
+from opsmith.families.gather.cpu import LONGEST_STAGED_ROW
 
 # Points are turned into offsets a batch at a time, and rows are asked for this many points ahead.
 BATCH = 512
 AHEAD = 16
 BATCH_ROOM = BATCH + 2 * AHEAD
+STAGE_ROOM = BATCH * LONGEST_STAGED_ROW + LINE
 
 
 def rows(
     task: int, out: Any, source: Any, index: Any, index_step: int, axes: Any, fault: Any,
     row_bytes: int, item_step: Any, walk_axes: Any, total: int, chunk: int, next_table: int,
-    next_bytes: int, PIECE: int, WHOLE: bool, PREFETCH: bool, STREAMS: bool, LANES: int,
+    next_bytes: int, PIECE: int, WHOLE: bool, PREFETCH: bool, STREAMS: bool, STAGES: bool,
+    LANES: int,
 ) -> None:  # fmt: skip
     """Copy `row_bytes` for each point, in pieces of which the last may overlap the one before.
 
+    With STAGES, a batch of narrow rows is put together on the stack, and then streamed.
     With an `item_step`, the pieces are items that lie so far apart.
     For each vector of points, `next_bytes` more of the table at `next_table` are asked for.
     """
     flat, stop = task * chunk, min(total, (task + 1) * chunk)
     columns, source_step = walk_axes[0], walk_axes[2]
     size = PIECE if WHOLE else row_bytes
-    offsets = stack(task, BATCH_ROOM)
+    offsets, stage = stack(task, BATCH_ROOM), stack(out, STAGE_ROOM)
     while flat < stop:
         cursors, column, rows_left = seek((out, source, index), walk_axes, flat)
         while rows_left and flat < stop:
@@ -47,6 +59,9 @@ def rows(
                     for _ in range(0, next_bytes, LINE):
                         prefetch(upcoming)
                         upcoming += LINE
+                goal = target
+                if STAGES:
+                    target = stage
                 for j in range(min(BATCH, length - low)):
                     if LANES > 1:
                         row, later = table + offsets[j], table + offsets[j + AHEAD]
@@ -78,6 +93,13 @@ def rows(
                             prefetch(later + (size - 1))
                     store(target + done, load(row + done, PIECE), None, 1, STREAMS)
                     target += size
+                if STAGES:
+                    staged = min(BATCH, length - low) * size
+                    head = min(staged, items_to_line(goal))
+                    store(goal, load(stage, LINE), head)
+                    for done in range(head, staged, LINE):
+                        store(goal + done, load(stage + done, LINE), staged - done, 1, True)
+                    target = goal + staged
             cursors = next_row(cursors, walk_axes, column)
             flat, column, rows_left = flat + length, 0, rows_left - 1
 
