@@ -243,3 +243,10 @@ def test_the_first_call_at_a_new_shape_adds_once(device_kind, length):
     opsmith.set_num_threads(opsmith.get_num_threads())  # forgets every plan
     x = np.arange(1, length + 1)
     assert_matches(device_kind.call("inplace_add", x, [0], [10]), i64([11, *x[1:]]))
+
+
+def test_a_busy_place_among_many_keeps_its_digits(real_kind):
+    ids, tenths = np.full(1_000_000, 77), np.full(1_000_000, 0.1, np.float32)
+    totals = real_kind.call("unsorted_segment_sum", tenths, ids, 900_000)
+    assert totals[77] == pytest.approx(100_000, rel=1e-5)
+    assert np.count_nonzero(totals) == 1

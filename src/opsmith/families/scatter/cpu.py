@@ -237,7 +237,6 @@ def by_widening(scatter: Scatter, target: Target) -> Launches:
 
 def by_sorting(scatter: Scatter, target: Target) -> Launches:
     """Sort the keys, so that each place's updates are combined in registers."""
-    assert scatter.combiner is not None
     count, size = scatter.at.count, scatter.out.dtype.itemsize
     step = scatter.rows(scatter.updates)[3][0]
     if isinstance(step, int) and abs(step) * size >= LINE_BYTES and count * size > CACHED_BYTES:
@@ -245,6 +244,7 @@ def by_sorting(scatter: Scatter, target: Target) -> Launches:
         dense = View.new(scatter.updates.shape, scatter.updates.dtype)
         yield from copy(scatter.updates, dense).tile(target)
         scatter = replace(scatter, updates=dense)
+    assert scatter.combiner is not None
     keys = yield from scatter.at.locate(target)
     yield from scatter.prefill(target)
     keys, order = yield from sort(keys.reshape([1, count]), scatter.at.key_bits, target)
