@@ -126,6 +126,7 @@ def test_parameters_may_have_any_name():
     )
     for _ in range(2):
         assert operator(np.ones(1), np.ones(1), out=2) == 3
+    assert opsmith.plan(operator, np.ones(1), np.ones(1), out=2)(np.ones(1), np.ones(1)) == 3
     operator = opsmith.elementwise(lambda run, plans, *, type, self=1: run + plans * type * self)
     for _ in range(2):
         assert operator(np.ones(1), np.ones(1), type=2) == 3
@@ -199,9 +200,7 @@ def test_an_error_points_at_the_line(formula, line):
     )
 
 
-@pytest.mark.parametrize(
-    "formula", [lambda *xs: 0, lambda *, a: a, lambda x, *, mode="up": x, lambda x, out=1: x, abs]
-)
+@pytest.mark.parametrize("formula", [lambda *xs: 0, lambda *, a: a, lambda x, *, mode="up": x, abs])
 def test_a_signature_that_cannot_work_is_refused(formula):
     with pytest.raises(TypeError, match=r"opsmith\.elementwise: "):
         opsmith.elementwise(formula)

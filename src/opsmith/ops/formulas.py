@@ -40,10 +40,10 @@ def declared(parameter: Parameter) -> Parameter:
     name, default = parameter.name, attributes.plain(parameter.default)
     if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
         raise TypeError(f"it takes *{name}; each tensor and attribute must have a name of its own")
-    is_tensor = default is Parameter.empty and parameter.kind is not Parameter.KEYWORD_ONLY
-    if name in ("device", "chip") or (name == "out" and not is_tensor):
+    if name in ("device", "chip"):
         raise TypeError(f"a parameter is called {name}, which has a meaning of its own")
     if default is Parameter.empty:
+        is_tensor = parameter.kind is not Parameter.KEYWORD_ONLY
         return parameter.replace(annotation=Floats if is_tensor else Real)
     if default is None or isinstance(default, bool):
         return parameter.replace(annotation=OptionalReal if default is None else Flag)

@@ -223,6 +223,8 @@ def plan(
     result, plans for results with those strides.
     """
     declaration = declaration_of(function)
+    if out is not None and "out" in declaration.signature.parameters:
+        kwargs["out"], out = out, None  # a user's operator has the name
     with naming(declaration.name):
         given = declaration.signature.bind(*args, **kwargs)
         given.apply_defaults()
