@@ -25,7 +25,7 @@ from opsmith.runtime.arrays import dlpack, kind_of
 from opsmith.runtime.arrays.kind import FINGERPRINTS
 from opsmith.runtime.binding import Run, define
 from opsmith.runtime.bridge import is_compiling
-from opsmith.runtime.eager import get_num_threads, planning
+from opsmith.runtime.eager import get_num_threads, remember
 
 PLANS_PER_GRAPH = 128
 
@@ -168,13 +168,6 @@ class Runner:
         program = Program(device, any(map(arrays.needs_gradient, found)), self.tick)
         run = program.build(inputs, passes.live(trace.steps, outputs), outputs)
         return Stage(run, position, known, kept, *([*map(kept.index, t)] for t in (read, opaque)))
-
-
-def remember(cache: dict[Hashable, Any], key: Hashable, value: Any, limit: int) -> None:
-    with planning:
-        if len(cache) >= limit:
-            del cache[next(iter(cache))]
-        cache[key] = value
 
 
 def user_step(node: Node, known: Any, trace: Trace, device: str | None) -> tuple[Tensor, ...]:

@@ -33,6 +33,16 @@ os.register_at_fork(
 )
 
 
+def remember(
+    cache: dict[Hashable, Any], key: Hashable, value: Any, limit: int = PLANS_PER_FUNCTION
+) -> None:
+    """Store in a bounded cache. The oldest entry goes, so that a hit costs only its lookup."""
+    with planning:
+        if key not in cache and len(cache) >= limit:
+            del cache[next(iter(cache))]
+        cache[key] = value
+
+
 def attribute_key(value: Any) -> Any:
     """Tells apart the values that Python calls equal, such as 1, 1.0 and True."""
     kind = type(value)
@@ -162,10 +172,7 @@ class Function:
         return run
 
     def remember(self, key: Hashable, run: Run) -> None:
-        with planning:
-            if len(self.plans) >= PLANS_PER_FUNCTION:
-                del self.plans[next(iter(self.plans))]
-            self.plans[key] = run
+        remember(self.plans, key, run)
 
     def call_with_copy(self, *operands: Any, position: int) -> Any:
         """Call again with a copy of an operand that overlaps the one being changed."""

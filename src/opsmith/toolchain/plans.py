@@ -19,8 +19,8 @@ from opsmith.runtime.arrays.kind import FINGERPRINTS
 from opsmith.runtime.binding import Run, bind
 from opsmith.toolchain import specs, tiling
 
-# A plan is bound once for each mixture of array types, and each shape of workspace.
-MOST_BINDINGS = 16
+# A plan is bound once for each mixture of array types, and each shape of workspace, under two keys.
+MOST_BINDINGS = 32
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,12 +119,10 @@ class Plan:
                 run = self.bindings.get(key) or bind(
                     self.recipe, call, list(arrays), self.with_copy, lent
                 )
-                if len(self.bindings) >= 2 * MOST_BINDINGS:
-                    self.bindings.clear()
-                self.bindings[key] = run
+                eager.remember(self.bindings, key, run, MOST_BINDINGS)
                 is_plain = all(arrays[name] is given[name] for name in arrays)
                 if is_plain and (handle is None or not allocates):
-                    self.bindings[key[0]] = run
+                    eager.remember(self.bindings, key[0], run, MOST_BINDINGS)
 
         def finish() -> Any:
             with specs.on_stream(handle, self.device):
@@ -255,8 +253,6 @@ def planned(
     with eager.planning:
         if key not in recent:
             recipe = planning.make_plan(declaration, arguments, device, target, outputs, staged)
-            if len(recent) >= eager.PLANS_PER_FUNCTION:
-                del recent[next(iter(recent))]
             fixed = MappingProxyType(arguments)
-            recent[key] = Plan(declaration, fixed, device, spelled, unit, recipe)
+            eager.remember(recent, key, Plan(declaration, fixed, device, spelled, unit, recipe))
         return recent[key]
