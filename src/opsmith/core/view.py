@@ -104,6 +104,11 @@ class View:
         own = [0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True)]
         return self.restride(shape, [0] * (len(shape) - self.ndim) + own)
 
+    def without_repeats(self) -> View:
+        """Each axis of stride 0 cut to one item."""
+        axes = zip(self.shape, self.strides, strict=True)
+        return self.restride([size if stride else 1 for size, stride in axes], self.strides)
+
     def splice(self, start: int, stop: int, sizes: Sequence[int]) -> View:
         """Replace axes `start` to `stop` with axes of `sizes` along which the view repeats."""
         return self.restride(

@@ -42,6 +42,11 @@ class Coordinates:
     def repeated(self, axis: int, sizes: Sequence[int]) -> Coordinates:
         return replace(self, view=self.view.splice(axis, axis, sizes))
 
+    def without_repeats(self) -> Coordinates:
+        """Each point once, still with all its coordinates."""
+        shape = (*self.view.without_repeats().shape[:-1], len(self.bounds))
+        return replace(self, view=self.view.restride(shape, self.view.strides))
+
     @property
     def shape(self) -> Shape:
         return self.view.shape[:-1]
@@ -108,9 +113,6 @@ class Coordinates:
     def check(self, target: Target) -> Launches:
         """Only check the points."""
         if self.view.buffer.nbytes:
-            axes = zip(self.shape, self.view.strides, strict=False)
-            distinct = [size if stride else 1 for size, stride in axes]
-            view = self.view.restride((*distinct, len(self.bounds)), self.view.strides)
-            compact = replace(self, view=view)
+            compact = self.without_repeats()
             points = yield from compact.listed(target)
             yield compact.locating(target, keys=None, **points)

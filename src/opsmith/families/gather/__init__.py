@@ -45,6 +45,5 @@ class Gather:
 
     def table(self) -> View:
         """Every item that a point could pick, once: the indexed axes, then the others."""
-        axes = zip(self.source.shape, self.source.strides, strict=True)
-        shape = (*self.at.bounds, *(size if stride else 1 for size, stride in axes))
+        shape = (*self.at.bounds, *self.source.without_repeats().shape)
         return self.source.restride(shape, (*self.strides, *self.source.strides))

@@ -21,16 +21,10 @@ from opsmith.families.map.spread import Spread
 OPERANDS = "abcdefgh"  # the Triton kernel's names for them
 
 
-def distinct(view: View) -> View:
-    """`view` without its repeats."""
-    axes = zip(view.shape, view.strides, strict=True)
-    return view.restride([size if stride else 1 for size, stride in axes], view.strides)
-
-
 def widened(view: View, target: Target) -> Generator[Launch, None, View]:
     if view.dtype == widest(view.dtype):
         return view
-    source = distinct(view.bits() if view.dtype == BOOL else view)
+    source = (view.bits() if view.dtype == BOOL else view).without_repeats()
     wide = View.new(source.shape, widest(view.dtype))
     yield from Map(identity, wide, (source,)).tile(target)
     return wide.broadcast_to(view.shape)
@@ -126,14 +120,9 @@ def located(
     return offsets
 
 
-def without_repeats(at: Coordinates) -> Coordinates:
-    shape = (*distinct(at.view).shape[:-1], len(at.bounds))
-    return replace(at, view=at.view.restride(shape, at.view.strides))
-
-
 def check_points(at: Coordinates, target: Target) -> Launches:
     if at.view.buffer.nbytes:
-        yield from located(without_repeats(at), at.bounds, target)
+        yield from located(at.without_repeats(), at.bounds, target)
 
 
 def gather(problem: Gather, target: Target) -> Launches:
@@ -144,7 +133,7 @@ def gather(problem: Gather, target: Target) -> Launches:
     # Offsets count from the lowest place, so that they are valid indices themselves.
     reaches = [stride * (n - 1) for stride, n in zip(problem.strides, at.bounds, strict=True)]
     lowest = sum(min(reach, 0) for reach in reaches)
-    offsets = yield from located(without_repeats(at), problem.strides, target, -lowest)
+    offsets = yield from located(at.without_repeats(), problem.strides, target, -lowest)
     offsets = offsets.broadcast_to(out.shape)
     source = problem.source.bits().restride(out.shape, problem.source.strides, lowest)
     if target.is_gpu:

@@ -113,9 +113,10 @@ def without_slow_repeats(
     """Make a dense copy of each operand that is slow to read and would be read several times."""
     operands, strides = list(shared["operands"]), list(strides)
     for i, (operand, steps) in enumerate(zip(operands, strides[1:], strict=True)):
-        own = tuple(size if step else 1 for size, step in zip(shape, steps, strict=True))
-        is_repeated = math.prod(shape) >= max(3 * math.prod(own), 1 << 12)
-        if isinstance(operand, View) and is_repeated and steps[-1] not in (-1, 0, 1):
+        if not isinstance(operand, View) or steps[-1] in (-1, 0, 1):
+            continue
+        own = operand.restride(shape, steps).without_repeats().shape
+        if math.prod(shape) >= max(3 * math.prod(own), 1 << 12):
             dense = View.new(own, operand.dtype)
             merged, between = merge_axes(own, [dense.strides, steps])
             yield from tile(dense.bits(), merged, between, copying(operand.bits()), target)
