@@ -1,18 +1,23 @@
 # Each target does its own set-up, and repeats it only when the dependencies change.
 PYTHON ?= python3
 
-.PHONY: demo test lint bench sanitize ascend
+.PHONY: demo test lint docs bench sanitize ascend
 
 demo: .venv-demo/installed
 	.venv-demo/bin/opsmith demo
 
-test: lint
+test: lint docs
 	.venv/bin/pytest -n auto $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+# Builds the manual into build/site, and fails on a broken link or a misspelling.
+docs: .venv/installed
+	.venv/bin/codespell *.md docs examples src tests tools
+	NO_MKDOCS_2_WARNING=1 .venv/bin/mkdocs build
 
 bench: .venv/installed
 	.venv/bin/opsmith bench $(ARGS)

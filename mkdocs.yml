@@ -1,0 +1,42 @@
+site_name: opsmith
+site_description: Fast, exact and repeatable operators that select, index, scan and mask tensors
+site_dir: build/site
+use_directory_urls: false  # so that the pages open from disk, with no server
+strict: true
+hooks: [tools/manual.py]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+not_in_nav: /examples/
+exclude_docs: "*.toml"
+
+nav:
+  - Home: index.md
+  - Using opsmith:
+      - operators.md
+      - pytorch.md
+      - graphs.md
+      - plans.md
+      - bundles.md
+      - own-operators.md
+  - Evidence:
+      - performance.md
+  - Inside:
+      - architecture.md
+      - cpu.md
+      - gpu.md
+  - CHANGELOG.md
+
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
