@@ -148,7 +148,10 @@ def rewritten(pattern, change):
         (rewritten("bundle.json", lambda text: text.replace(b"Logit", b"Logic")), "is damaged"),
         (lambda folder: shutil.rmtree(folder / "binaries"), "No such file"),
         (lambda folder: shutil.rmtree(folder.parent), "cannot be read"),
-        (resealed(format=2), "it has format 2"),
+        (resealed(format=3), "it has format 3, which needs a newer opsmith"),
+        (resealed(binaries=["map"]), "is damaged"),
+        (resealed(cpu=None), "is damaged"),
+        (rewritten("bundle.json", lambda text: b"[" * 10**5), "cannot be read"),
         (resealed(source="0"), "another version of opsmith"),
         (resealed(platform="plan9 mips"), "its platform is plan9 mips"),
         (resealed(cpu={"name": "generic", "features": "+warp"}), "this one lacks: warp"),
@@ -206,12 +209,12 @@ def rebuild(folder):
     return run_python("-m", "opsmith", "build", "logit", "--no-tuned", "-o", folder)
 
 
-def test_a_rebuild_reports_damage_and_losses_and_keeps_other_files(bundle, tmp_path):
+def test_a_rebuild_repairs_damage_reports_losses_and_keeps_other_files(bundle, tmp_path):
     folder = shutil.copytree(bundle, tmp_path / "copy") / "cpu"
-    next(folder.glob("binaries/gather*.o")).write_bytes(b"cut")
-    assert "1 damaged or missing binaries; repeat the earlier builds, of gather, soft_clip" in (
-        rebuild(folder.parent).stderr
-    )
+    whole = (binary := next(folder.glob("binaries/gather*.o"))).read_bytes()
+    binary.write_bytes(b"cut")
+    assert "all of it was rebuilt" in rebuild(folder.parent).stderr
+    assert binary.read_bytes() == whole
     others = [folder / "binaries/notes.txt", folder / "my_binary.json"]
     for path in (*others, folder / "bundle.json"):
         path.write_text("text")

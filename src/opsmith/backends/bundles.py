@@ -17,9 +17,25 @@ from typing import Any
 from opsmith.backends import native, store
 from opsmith.backends.kernel import Kernel
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "bundle.json"
 BINARIES = "binaries"
+
+# What each format's manifest must hold. The key `str` stands for every key of a table.
+FIELDS: dict[int, dict[Any, Any]] = {
+    1: {"target": str, "operators": {str: {"name": str}}, "binaries": {str: str}}
+}
+FIELDS[2] = FIELDS[1] | {
+    "recipe": {
+        "operators": {str: {"sources": [str], "tuned": bool, "calls": [[str]]}},
+        "aclnn": bool,
+    }
+}
+CPU_FIELDS = {"cpu": {"name": str, "features": str}}
+
+
+class Damaged(ValueError):
+    """A manifest says nothing that can be relied on."""
 
 
 def checksum(content: bytes) -> str:
@@ -49,24 +65,45 @@ def sealed(manifest: Mapping[str, Any]) -> dict[str, Any]:
     return body | {"checksum": checksum(json.dumps(body, sort_keys=True).encode())}
 
 
+def has_form(value: Any, form: Any) -> bool:
+    if isinstance(form, list):
+        return isinstance(value, list) and all(has_form(item, form[0]) for item in value)
+    if not isinstance(form, dict):
+        return type(value) is form
+    return isinstance(value, dict) and all(
+        has_form(value.get(key), form.get(key, form.get(str)))
+        for key in (value if str in form else form)
+    )
+
+
 def read_manifest(folder: Path) -> dict[str, Any]:
-    """A bundle's manifest, or a ValueError that says why it is of no use to this opsmith."""
+    """A bundle's manifest, of this format or an earlier one."""
     import json
 
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-    except (OSError, ValueError) as error:
-        raise ValueError(f"its {MANIFEST} cannot be read ({error})") from None
-    if isinstance(manifest, dict) and manifest.get("format", FORMAT) != FORMAT:
-        raise ValueError(f"it has format {manifest['format']}, and this opsmith reads {FORMAT}")
-    if not isinstance(manifest, dict) or sealed(manifest) != manifest:
-        raise ValueError(f"its {MANIFEST} is damaged")
+        is_whole = has_form(manifest, {"format": int}) and sealed(manifest) == manifest
+    except (OSError, RecursionError, ValueError) as error:
+        raise Damaged(f"its {MANIFEST} cannot be read ({error})") from None
+    if has_form(manifest, {"format": int}) and manifest["format"] > FORMAT:
+        raise ValueError(f"it has format {manifest['format']}, which needs a newer opsmith")
+    if not (
+        is_whole
+        and has_form(manifest, FIELDS.get(manifest["format"]))
+        and (manifest["target"] != "cpu" or has_form(manifest, CPU_FIELDS))
+    ):
+        raise Damaged(f"its {MANIFEST} is damaged")
+    return dict(manifest)
+
+
+def difference(manifest: Mapping[str, Any]) -> str | None:
+    """Why this opsmith must not load a bundle's binaries, if so."""
     for name, own in needs(manifest["target"]).items():
-        if manifest[name] != own:
-            if name == "source":
-                raise ValueError("it was built from another version of opsmith")
-            raise ValueError(f"its {name} is {manifest[name]}, but here it is {own}")
-    return manifest
+        if manifest.get(name) != own:
+            if name in ("format", "source"):
+                return "it was built from another version of opsmith"
+            return f"its {name} is {manifest.get(name)}, but here it is {own}"
+    return None
 
 
 def check_processor(cpu: Mapping[str, str]) -> None:
@@ -79,27 +116,34 @@ def check_processor(cpu: Mapping[str, str]) -> None:
         raise ValueError(f"it was built for a {cpu['name']} CPU")
 
 
-def refuse(what: Path, reason: object) -> None:
-    message = f"opsmith does not use {what}: {reason}; run `opsmith build` again"
-    warnings.warn(message, RuntimeWarning, stacklevel=2)
+def refuse(what: Path, reason: object, upgradable: Path | None = None) -> None:
+    import shlex
+
+    advice = "run `opsmith build` again"
+    if upgradable:
+        advice = f"`opsmith build --upgrade {shlex.quote(str(upgradable))}` rebuilds it"
+    warnings.warn(f"opsmith does not use {what}: {reason}; {advice}", RuntimeWarning, stacklevel=2)
 
 
 @functools.cache
 def index(setting: str, arch: str) -> dict[str, list[tuple[Path, str]]]:
     """For each binary's name, the folders that have it with its checksum there, in order."""
     found: dict[str, list[tuple[Path, str]]] = {}
-    for entry in filter(None, setting.split(os.pathsep)):
-        root = Path(entry.strip()).expanduser().absolute()
-        folder = root if (root / MANIFEST).exists() else root / arch
-        if not folder.exists() and any(root.glob(f"*/{MANIFEST}")):
-            continue  # it is for other targets
+    for entry in filter(None, map(str.strip, setting.split(os.pathsep))):
+        root = Path(os.path.expanduser(entry)).absolute()
+        folder = root if os.path.exists(root / MANIFEST) else root / arch
         try:
+            if not os.path.exists(folder) and any(root.glob(f"*/{MANIFEST}")):
+                continue  # it is for other targets
             if (manifest := read_manifest(folder))["target"] != arch:
+                continue
+            if reason := difference(manifest):
+                refuse(folder, reason, upgradable=root)
                 continue
             if arch == "cpu":
                 check_processor(manifest["cpu"])
-        except ValueError as reason:
-            refuse(folder, reason)
+        except (OSError, ValueError) as error:
+            refuse(folder, error)
             continue
         for name, digest in manifest["binaries"].items():
             found.setdefault(name, []).append((folder, digest))
@@ -118,7 +162,7 @@ def read(kernel: Kernel, arch: str) -> bytes | None:
         try:
             if checksum(binary := path.read_bytes()) == digest:
                 return binary
-            refuse(path, "its checksum is wrong, so it is damaged")
+            refuse(path, "its checksum is wrong, so it is damaged", upgradable=folder)
         except OSError as error:
-            refuse(path, error.strerror)
+            refuse(path, error.strerror, upgradable=folder)
     return None

@@ -24,6 +24,10 @@ def directory() -> Path:
     return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or default), "opsmith")
 
 
+def is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
 def was_edited() -> bool:
     """Whether the source has changed under this process, whose code may then be a mixture."""
     return any(file.stat().st_ctime_ns > IMPORTED for file in ROOT.rglob("*.py"))
@@ -62,7 +66,7 @@ def fetch(name: str, what: str, build: Callable[[], bytes]) -> bytes:
         entry = path.read_bytes()
         if hashlib.sha256(entry[DIGEST_BYTES:]).digest() == entry[:DIGEST_BYTES]:
             return entry[DIGEST_BYTES:]
-    if os.environ.get("OPSMITH_NO_COMPILE", "").strip().lower() not in ("", "0", "false"):
+    if is_set("OPSMITH_NO_COMPILE"):
         raise MissingBinary(
             f"no bundle or cache has the binary of {what}, and OPSMITH_NO_COMPILE forbids "
             "compiling it; make a bundle with `opsmith build` and name it in OPSMITH_BUNDLES"

@@ -6,12 +6,17 @@ import time
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from opsmith.cli import common, explain
+from opsmith.ops.declaration import Declaration
+from opsmith.toolchain.recipes import Recipe, Wanted
+
+if TYPE_CHECKING:
+    from opsmith.toolchain.folders import Folder
 
 ASCEND_PYTHON = Path(".venv-ascend/bin/python")  # where `make ascend` puts it
 
@@ -30,8 +35,15 @@ def build(
         Option(metavar="NAME", help="cpu (the default), sm_80, sm_90 or a chip. May be repeated."),
     ] = None,
     output: Annotated[
-        Path, Option("--output", "-o", metavar="DIR", help="Gets a folder for each target.")
-    ],
+        Path | None, Option("--output", "-o", metavar="DIR", help="Gets a folder for each target.")
+    ] = None,
+    upgrade: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="Rebuild a bundle of any earlier opsmith as it was built; in place, without -o.",
+        ),
+    ] = None,
     tuned: Annotated[
         bool, Option(help="Add tuned binaries for common calls to the general ones.")
     ] = True,
@@ -65,74 +77,151 @@ def build(
     opsmith build top_k --call "top_k bf16[256,131072] 2048" --target sm_90 -o bundle
     opsmith build my_ops.py:hard_clip -o bundle
     opsmith build logit --target "Atlas A2" -o bundle
+    opsmith build --upgrade bundle
     OPSMITH_BUNDLES=bundle OPSMITH_NO_COMPILE=1 python program.py
     """
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
     from opsmith.backends.cpu.launcher import default_threads
-    from opsmith.toolchain import contents, probes
-    from opsmith.toolchain.build import Build, check_destination
+    from opsmith.toolchain import contents, folders, probes
 
     if ascend_python is None and ASCEND_PYTHON.exists():
         ascend_python = ASCEND_PYTHON
     reports: list[dict[str, Any]] = []
     with common.one_line_errors():
-        # A tensor's shape may hold spaces.
-        words = [
-            re.findall(r"(?:\[[^]]*\]|\S)+", text.replace("'", "")) or [""] for text in call or []
+        old = folders.bundles_in(upgrade) if upgrade else {}
+        chosen = {t.arch: chip for t, chip in map(contents.find_target, target or old or ["cpu"])}
+        if upgrade and (absent := chosen.keys() - old.keys()):
+            raise ValueError(f"{upgrade} has no bundle for {', '.join(sorted(absent))}")
+        if not (output or upgrade):
+            raise ValueError("give the bundle's folder with -o DIR, or an old one with --upgrade")
+        if "cpu" in chosen.keys() & old.keys():
+            folders.keep_processor(old["cpu"])
+        asked = requested(functions or [], call or [], tuned and not old, not (functions or old))
+        held = {name for folder in old.values() for name in folder.recipe.operators}
+        if old and (absent := asked.operators.keys() - held):
+            raise ValueError(f"{upgrade} has no {', '.join(sorted(absent))}; add it with -o alone")
+        for chip in filter(None, chosen.values()) if functions and not old else ():
+            for own in loaded(asked):
+                if not contents.dtypes_on(own, chip):
+                    chip.check(own.name, f"{own.name}'s input", probes.data_dtypes(own)[0])
+        places = [folders.destination(output, arch) if output else old[arch] for arch in chosen]
+        tasks = [
+            Task(arch, place, asked, old.get(arch), ascend_python)
+            for arch, place in zip(chosen, places, strict=True)
         ]
-        calls = [explain.plan_of(common.operator_named(name), rest, "cpu") for name, *rest in words]
-        wanted = [*map(common.operator_named, functions or common.built_in())]
-        taken = {name.replace("_", ""): known for name, known in common.built_in().items()}
-        for own in wanted:
-            if taken.setdefault(own.name.lower().replace("_", ""), own) is not own:
-                raise ValueError(f"two operators are called {own.name}; a bundle can list only one")
-        named = list(dict.fromkeys([*wanted, *(plan.declaration for plan in calls)]))
-        if len({declaration.name for declaration in named}) < len(named):
-            raise ValueError("two of the functions have the same name; build them apart")
-        chosen = {found.arch: chip for found, chip in map(contents.find_target, target or ["cpu"])}
-        for chip in filter(None, chosen.values()):
-            for declaration in named if functions else ():
-                if not contents.dtypes_on(declaration, chip):
-                    dtype = probes.data_dtypes(declaration)[0]
-                    chip.check(declaration.name, f"{declaration.name}'s input", dtype)
-        check_destination(output, chosen)
-        output.mkdir(parents=True, exist_ok=True)
-        if not os.access(output, os.W_OK):
-            raise ValueError(f"cannot write to {output}")
-        for arch in chosen:
-            started = time.perf_counter()
-            # The bar has no thread of its own, as the compilers' processes are forked.
-            columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-            with Progress(*columns, console=Console(stderr=True), auto_refresh=False) as bar:
-                task = bar.add_task(arch, total=None)
-                job = Build(named, arch, tuned, for_aclnn=not functions, calls=calls)
-                bar.update(task, total=len(job.kernels), refresh=True)
-                advance = partial(bar.update, task, advance=1, refresh=True)
-                job.compile(jobs or default_threads(), advance, ascend_python)
-            binaries = [binary for binary in job.binaries.values() if isinstance(binary, bytes)]
-            reports.append(
-                {
-                    "target": arch,
-                    "folder": str(job.write(output)),
-                    "binaries": len(binaries),
-                    "bytes": sum(map(len, binaries)),
-                    "seconds": round(time.perf_counter() - started, 1),
-                    "operators": [asdict(outcome) for outcome in job.outcomes()],
-                }
-            )
+        for task in tasks:
+            report, notices = task.run(jobs or default_threads())
+            reports.append(report)
             if not as_json:
-                show(reports[-1], is_chip=job.chip is not None)
-            for notice in job.notices:
+                show(report, is_chip=task.compiler.chip is not None)
+            for notice in notices:
                 typer.echo(f"{notice}.", err=True)
-            if job.chip and job.chip.arch and ascend_python is None:
-                hint = "`make ascend` installs Ascend's compiler; or give --ascend-python"
-                typer.echo(f"Only the configs were written: {hint}.", err=True)
     if as_json:
         common.print_json(reports)
     if any(outcome["failed"] for report in reports for outcome in report["operators"]):
         raise typer.Exit(1)
+
+
+def requested(functions: list[str], calls: list[str], tuned: bool, is_all: bool) -> Recipe:
+    # A tensor's shape may hold spaces.
+    words = [re.findall(r"(?:\[[^]]*\]|\S)+", text.replace("'", "")) or [""] for text in calls]
+    named: list[tuple[str, list[list[str]]]] = [(name, [rest]) for name, *rest in words]
+    named[:0] = [(source, []) for source in (common.built_in() if is_all else functions)]
+    recipe = Recipe(aclnn=is_all)
+    taken = {name.replace("_", ""): known for name, known in common.built_in().items()}
+    for source, own_calls in named:
+        own = common.operator_named(source)
+        if taken.setdefault(own.name.lower().replace("_", ""), own) is not own:
+            raise ValueError(f"two operators are called {own.name}; a bundle can list only one")
+        recipe |= Recipe(
+            {own.name: Wanted([source if ":" in source else own.name], tuned, own_calls)}
+        )
+    return recipe
+
+
+def loaded(recipe: Recipe) -> dict[Declaration[Any], Wanted]:
+    """The recipe's operators. A user's own is run from the file or module that it came from."""
+    found, missing = {}, {}
+    for name, wanted in recipe.operators.items():
+        source = next(reversed(wanted.sources), name)
+        try:
+            if ":" not in source and name not in common.built_in():
+                raise ValueError("no file is recorded")
+            if (own := common.operator_named(source)).name != name:
+                raise ValueError(f"{source} is now called {own.name}")
+            found[own] = wanted
+        except (TypeError, ValueError) as error:
+            missing[name] = f"{name} ({error})"
+    if missing:
+        raise ValueError(
+            f"cannot find the bundle's {', '.join(missing.values())}; "
+            f"add {' '.join(f'FILE.py:{name}' for name in missing)} to the command, "
+            "or build into a new folder without them"
+        )
+    return found
+
+
+class Task:
+    """One target's build. Whatever can be refused is refused before any file changes."""
+
+    def __init__(
+        self, arch: str, place: "Folder", asked: Recipe, old: "Folder | None", ascend: Path | None
+    ) -> None:
+        from opsmith.toolchain.build import Compiler
+
+        self.place, self.old, self.compiler = place, old or place, Compiler(arch, ascend)
+        held = place.recipe | self.old.recipe
+        if old:  # the names only say where operators are, for whichever targets have them
+            asked = Recipe({n: w for n, w in asked.operators.items() if n in held.operators})
+        self.recipe, self.adds = held | asked, not old and place.is_current(self.compiler)
+        self.todo = self.recipe
+        if self.adds:
+            self.todo = Recipe({n: self.recipe.operators[n] for n in asked.operators}, asked.aclnn)
+        self.operators = loaded(self.todo)
+        self.calls = [
+            explain.plan_of(own, words, "cpu")
+            for own, wanted in self.operators.items()
+            for words in wanted.calls
+        ]
+        chip, hint = self.compiler.chip, "`make ascend` installs it; or give --ascend-python"
+        self.notices = []
+        if place.manifest and not (old or self.adds):
+            self.notices.append(
+                f"{place.path} was out of date or damaged, so all of it was rebuilt"
+            )
+        if chip and chip.arch and ascend is None:
+            if any(folder.manifest.get("binaries") for folder in (place, self.old)):
+                raise ValueError(f"{self.old.path} has kernels from Ascend's compiler: {hint}")
+            self.notices.append(f"Without Ascend's compiler only the configs were written: {hint}")
+        nearest = next(path for path in (place.path, *place.path.parents) if path.exists())
+        if not os.access(nearest, os.W_OK):
+            raise ValueError(f"cannot write to {nearest}; give another folder with -o")
+
+    def run(self, jobs: int) -> tuple[dict[str, Any], list[str]]:
+        """The report, and the notices."""
+        from rich.console import Console
+        from rich.progress import MofNCompleteColumn, Progress
+
+        from opsmith.toolchain.build import Build
+
+        started = time.perf_counter()
+        # The bar has no thread of its own, as the compilers' processes are forked.
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        with Progress(*columns, console=Console(stderr=True), auto_refresh=False) as bar:
+            row = bar.add_task(self.compiler.target.arch, total=None)
+            tuned = {own: wanted.tuned for own, wanted in self.operators.items()}
+            job = Build(self.compiler, tuned, self.calls, self.todo.aclnn)
+            bar.update(row, total=len(job.kernels), refresh=True)
+            job.compile(jobs, partial(bar.update, row, advance=1, refresh=True))
+        notices = self.old.unrecorded_calls(job) + self.place.write(job, self.recipe, self.adds)
+        binaries = job.files(job.kernels).values()
+        return {
+            "target": job.arch,
+            "folder": str(self.place.path),
+            "binaries": len(binaries),
+            "bytes": sum(map(len, binaries)),
+            "seconds": round(time.perf_counter() - started, 1),
+            "operators": [asdict(outcome) for outcome in job.outcomes()],
+        }, self.notices + notices
 
 
 def show(report: dict[str, Any], is_chip: bool) -> None:

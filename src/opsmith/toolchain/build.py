@@ -1,10 +1,9 @@
-"""Compiles operators ahead of time, with no device, and writes the bundle."""
+"""Compiles operators ahead of time, with no device."""
 
+import functools
 import importlib.metadata
-import json
 import multiprocessing
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -19,16 +18,12 @@ from opsmith.backends.gpu import launcher as gpu
 from opsmith.backends.kernel import Kernel
 from opsmith.ops import aclnn_only
 from opsmith.ops.declaration import Declaration
-from opsmith.toolchain import configs, contents
+from opsmith.toolchain import contents
 from opsmith.toolchain.contents import Entry
 from opsmith.toolchain.plans import Plan
 
 # They have no configs, and come with a bundle of all the operators.
 FOR_ACLNN = (aclnn_only.scatter_nd_update, aclnn_only.scan_as)
-
-KEY_FILE = "_simplified_key.ini"
-# What a build writes among the binaries: kernels, and the lists of them.
-OWN_FILE = re.compile(r".+\.[0-9a-f]{24}\.(o|bin|mlir)|.+_[0-9a-f]{32}\.json")
 
 waiting: list[Kernel] = []  # forked workers inherit them, as a user's formula cannot be pickled
 
@@ -38,7 +33,7 @@ def compile_waiting(position: int, arch: str) -> bytes:
     return cpu.cached(waiting[position]) if arch == "cpu" else gpu.cached(waiting[position], arch)
 
 
-def compiled(kernels: Sequence[Kernel], arch: str, jobs: int) -> Iterator[bytes]:
+def compiled(arch: str, kernels: Sequence[Kernel], jobs: int) -> Iterator[bytes]:
     waiting[:] = kernels
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork")) as workers:
         yield from workers.map(compile_waiting, range(len(kernels)), [arch] * len(kernels))
@@ -66,55 +61,64 @@ class Outcome:
     failed: bool  # for another reason than a known limit
 
 
+class Compiler:
+    """What turns kernels into one target's binaries, with the facts that a manifest records."""
+
+    def __init__(self, target: str, ascend_python: Path | None) -> None:
+        self.target, self.chip = contents.find_target(target)
+        self.facts: dict[str, Any] = {"target": self.target.arch}
+        self.run: Callable[[Sequence[Kernel], int], Iterator[bytes | Refusal]]
+        if self.chip:
+            lowering = Lowering(self.chip, ascend_python)
+            self.facts["toolchain"], self.run = lowering.versions, lowering.lower_all
+            return
+        is_gpu = self.target.is_gpu
+        self.facts["toolchain"] = versions("triton" if is_gpu else "numba", "llvmlite")
+        self.run = functools.partial(compiled, self.target.arch)
+        if not is_gpu:
+            self.facts["cpu"] = dict(zip(("name", "features"), processor.host(), strict=True))
+
+
 class Build:
-    """The bundle of some operators for one target."""
+    """The binaries of some operators for one target."""
 
     def __init__(
         self,
-        declarations: Sequence[Declaration[Any]],
-        target: str,
-        tuned: bool = True,
-        for_aclnn: bool = False,
-        calls: Sequence[Plan] = (),
+        compiler: Compiler,
+        tuned: Mapping[Declaration[Any], bool],
+        calls: Sequence[Plan],
+        for_aclnn: bool,
     ) -> None:
         """`calls` get their tuned binaries too, whichever device they were planned for."""
-        self.target, self.chip = contents.find_target(target)
-        self.arch = self.target.arch
+        self.compiler, target, chip = compiler, compiler.target, compiler.chip
+        self.arch = target.arch
         self.entries = {
             declaration: entries
-            for declaration in declarations
-            if (entries := list(contents.entries(declaration, self.target, self.chip, tuned)))
+            for declaration, is_tuned in tuned.items()
+            if (entries := list(contents.entries(declaration, target, chip, is_tuned)))
         }
-        for call in () if self.chip else calls:
+        for call in () if chip else calls:
             self.entries[call.declaration] = contents.with_call(
-                self.entries[call.declaration], call, self.target
+                self.entries[call.declaration], call, target
             )
         listed = [entry for entries in self.entries.values() for entry in entries]
-        for declaration in FOR_ACLNN if for_aclnn and not self.chip else ():
-            listed += contents.entries(declaration, self.target, None, tuned=False)
+        for declaration in FOR_ACLNN if for_aclnn and not chip else ():
+            listed += contents.entries(declaration, target, None, tuned=False)
         kernels = {kernel for entry in listed for kernel in entry.general | entry.tuned}
-        if not self.chip:
-            kernels.update(cpu.RUNNERS if self.arch == "cpu" else [gpu.RUNNER])
+        if not chip:
+            kernels.update([gpu.RUNNER] if target.is_gpu else cpu.RUNNERS)
         self.kernels = sorted(kernels, key=Kernel.signature)
         self.binaries: dict[Kernel, bytes | Refusal] = {}
-        self.facts: dict[str, Any] = {}
-        self.notices: list[str] = []  # about the bundle that was there before
 
-    def compile(self, jobs: int, advance: Callable[[], Any], ascend_python: Path | None) -> None:
-        results: Iterator[bytes | Refusal]
-        if self.chip:
-            lowering = Lowering(self.chip, ascend_python)
-            self.facts = {"toolchain": lowering.versions}
-            results = lowering.lower_all(self.kernels, jobs)
-        else:
-            compiler = "numba" if self.arch == "cpu" else "triton"
-            self.facts = {"toolchain": versions(compiler, "llvmlite")}
-            if self.arch == "cpu":
-                self.facts["cpu"] = dict(zip(("name", "features"), processor.host(), strict=True))
-            results = compiled(self.kernels, self.arch, jobs)
-        for kernel, result in zip(self.kernels, results, strict=True):
+    def compile(self, jobs: int, advance: Callable[[], Any]) -> None:
+        for kernel, result in zip(self.kernels, self.compiler.run(self.kernels, jobs), strict=True):
             self.binaries[kernel] = result
             advance()
+
+    def files(self, kernels: Iterable[Kernel]) -> dict[str, bytes]:
+        """By file name, the binaries of those kernels that have one."""
+        found = ((bundles.file_name(k, self.arch), self.binaries[k]) for k in kernels)
+        return {name: binary for name, binary in found if isinstance(binary, bytes)}
 
     def refusals(self, entry: Entry) -> set[Refusal]:
         results = (self.binaries[kernel] for kernel in entry.general)
@@ -133,94 +137,3 @@ class Build:
             yield Outcome(
                 declaration.name, len(entries), built, len(general), len(tuned), reasons, failed
             )
-
-    def write(self, root: Path) -> Path:
-        """A bundle that is there already is added to if it still matches, and else replaced."""
-        folder = root / self.arch
-        before = self.earlier(folder)
-        (folder / bundles.BINARIES).mkdir(parents=True, exist_ok=True)
-        checksums, units = before.get("binaries", {}), before.get("operators", {})
-        for kernel, binary in self.binaries.items():
-            if isinstance(binary, bytes):
-                name = bundles.file_name(kernel, self.arch)
-                (folder / bundles.BINARIES / name).write_bytes(binary)
-                checksums[name] = bundles.checksum(binary)
-        for declaration, entries in self.entries.items():
-            listed = [configs.described(declaration, entry) for entry in entries]
-            for item, entry in zip(listed, entries, strict=True):
-                save(folder / bundles.BINARIES / f"{item['bin_filename']}.json", self.parts(entry))
-            config = {"op_type": configs.op_type(declaration), "op_list": listed}
-            save(folder / f"{declaration.name}_binary.json", config)
-            key = configs.simplified_key(declaration)
-            (folder / f"{declaration.name}{KEY_FILE}").write_text(key, "utf-8")
-            units[declaration.name] = configs.units(declaration, self.arch)
-        if damaged := [name for name in checksums if not is_intact(folder, name, checksums[name])]:
-            others = sorted(units.keys() - {declaration.name for declaration in self.entries})
-            self.notices.append(
-                f"{folder} still has {len(damaged)} damaged or missing binaries; "
-                f"repeat the earlier builds, of {', '.join(others or units)}"
-            )
-        save(folder / configs.UNIT_LIST, list(units.values()))
-        manifest = {**bundles.needs(self.arch), **self.facts, "operators": units}
-        save(folder / bundles.MANIFEST, bundles.sealed(manifest | {"binaries": checksums}))
-        return folder
-
-    def parts(self, entry: Entry) -> dict[str, list[str]]:
-        """The files that make up an entry's binary. The tiling chooses among them."""
-
-        def names(kernels: frozenset[Kernel]) -> list[str]:
-            built = (kernel for kernel in kernels if isinstance(self.binaries[kernel], bytes))
-            return sorted(bundles.file_name(kernel, self.arch) for kernel in built)
-
-        missing = sorted(refusal.reason for refusal in self.refusals(entry))
-        return {"general": names(entry.general), "tuned": names(entry.tuned), "missing": missing}
-
-    def earlier(self, folder: Path) -> Mapping[str, Any]:
-        if not (folder / bundles.MANIFEST).exists():
-            return {}
-        try:
-            manifest = bundles.read_manifest(folder)
-            if (self.facts | {"target": self.arch}).items() <= manifest.items():
-                return manifest
-            reason = "it comes from another toolchain or CPU"
-        except ValueError as error:
-            reason = str(error)
-        for binary in folder.glob(f"{bundles.BINARIES}/*"):
-            if OWN_FILE.fullmatch(binary.name):
-                binary.unlink()
-        had = {key.name.removesuffix(KEY_FILE) for key in folder.glob(f"*{KEY_FILE}")}
-        for name in had:
-            (folder / f"{name}{KEY_FILE}").unlink()
-            (folder / f"{name}_binary.json").unlink(missing_ok=True)
-        lost = sorted(had - {declaration.name for declaration in self.entries})
-        self.notices.append(
-            f"{folder} was replaced, as {reason}"
-            + f"; it no longer has {', '.join(lost)}" * bool(lost)
-        )
-        return {}
-
-
-def check_destination(root: Path, archs: Iterable[str]) -> None:
-    """Refuse a folder where a bundle would not be found, or would replace another program's."""
-    if root.exists() and not root.is_dir():
-        raise ValueError(f"{root} is not a folder")
-    if (root / bundles.MANIFEST).exists():
-        raise ValueError(
-            f"{root} has a {bundles.MANIFEST}, as one target's folder does; give the one above it"
-        )
-    for path in (root / arch / bundles.MANIFEST for arch in archs):
-        try:
-            found = json.loads(path.read_bytes())
-        except (FileNotFoundError, ValueError):
-            continue  # new, or damaged
-        if isinstance(found, dict) and found and not found.keys() & {"checksum", "operators"}:
-            raise ValueError(f"{path} is not opsmith's; build into another folder")
-
-
-def is_intact(folder: Path, name: str, digest: str) -> bool:
-    path = folder / bundles.BINARIES / name
-    return path.is_file() and bundles.checksum(path.read_bytes()) == digest
-
-
-def save(path: Path, content: Any) -> None:
-    path.write_text(json.dumps(content, indent=1) + "\n")
