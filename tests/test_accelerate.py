@@ -1,6 +1,8 @@
 """`opsmith.accelerate`, against PyTorch's own kernels on PyTorch's own samples."""
 
+import sys
 import threading
+import warnings
 import zlib
 
 import pytest
@@ -11,6 +13,8 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import opsmith
+from opsmith.bench import takeovers
+from opsmith.pytorch import accelerate, gate
 
 # OpInfo's names, with the ATen operators that their samples must reach.
 REACHES = {
@@ -47,7 +51,7 @@ def outcome(function, sample):
 
 def layout(x):
     strides = [stride for stride, n in zip(x.stride(), x.shape, strict=True) if n > 1]
-    return strides if x.numel() else None, x.untyped_storage().resizable(), x._is_view()
+    return strides if x.numel() else None, x.untyped_storage().resizable(), x._is_view(), x._version
 
 
 def assert_same(name, sample, actual, expected):
@@ -202,6 +206,134 @@ def test_large_calls_are_taken_at_once_and_small_ones_passed_on(torch_kind):
     assert (totals.dtype, totals[-1, -1].item(), report.calls) == (torch.int64, 4096, {"cumsum": 1})
     assert str(report).split()[4:] == ["cumsum", torch_kind.device, "1", "1"]
     assert totals.resize_(1 << 23).shape == (1 << 23,)
+
+
+needs_gate = pytest.mark.skipif(not gate.IS_SUPPORTED, reason="not checked with this PyTorch")
+
+
+def reaches_python(call):
+    """Whether PyTorch enters a kernel of `accelerate` during the call."""
+    files = set()
+    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return accelerate.__file__ in files
+
+
+@needs_gate
+def test_small_calls_never_reach_python(torch_kind):
+    inputs = takeovers.Inputs(16, torch_kind.device)
+    with opsmith.accelerate() as report:
+        assert not reaches_python(lambda: [case(inputs) for case in takeovers.CASES.values()])
+    assert {name.removesuffix("_") for name, _ in report.rows()} == set(accelerate.NAMES)
+
+
+@needs_gate
+def test_a_declined_call_reaches_python_once_and_others_are_still_taken(torch_kind):
+    x = torch.rand(5, 7, device=torch_kind.device)
+    mask, integers = x > 0.5, x.int()
+    pairs = [
+        (lambda: x.cfloat().cumsum(0), lambda: x.cumsum(0)),
+        (lambda: x.cumprod(0, dtype=torch.cfloat), lambda: x.cumprod(0, dtype=torch.double)),
+        (lambda: integers.masked_fill(mask, 0.0), lambda: integers.masked_fill(mask, 0)),
+        (lambda: x.T.contiguous().T.masked_fill(mask, 1), lambda: x.masked_fill(mask, 1)),
+    ]
+    for declined, taken in pairs:
+        expected = declined()
+        with opsmith.accelerate(always=True):
+            assert_close(declined(), expected)
+            with opsmith.accelerate(always=True) as report:
+                taken()
+        assert report.calls
+    with opsmith.accelerate(always=True) as report:
+        numbers = x.cdouble()
+        assert [reaches_python(lambda: numbers.flip(0)) for _ in range(3)] == [True, False, False]
+    assert report.rows() == {("flip", torch_kind.device): [0, 3]}
+
+
+def test_a_call_declined_for_its_memory_or_its_text_is_not_held_against_others():
+    x, index = torch.ones(4, dtype=torch.int64), torch.arange(4)
+    with opsmith.accelerate(always=True) as report:
+        x.scatter_reduce(0, index, x, "mean"), x.scatter_reduce(0, index, x, "amax")
+        with pytest.raises(RuntimeError, match="single memory location"):
+            x.index_add_(0, index, x)
+        x.index_add_(0, index, x + 1)
+    assert (report.calls["scatter_reduce"], report.calls["index_add_"]) == (1, 1)
+
+
+# Calls of the least size that is taken on the CPU, less `n` times a little.
+AT_THE_LIMIT = {
+    "topk": lambda n: torch.ones(2**12 - n).topk(1),
+    "where": lambda n: torch.where(torch.tensor(True), torch.ones(1), torch.ones(2**14 - n)),
+    "repeat": lambda n: torch.ones(2, dtype=torch.int8).repeat(2**10, 2**9 - n),
+    "index_select": lambda n: torch.ones(2**11, 3, dtype=torch.int8).index_select(
+        -1, torch.zeros(2**11 - n, dtype=torch.int64)
+    ),
+    "embedding_dense_backward": lambda n: torch.ops.aten.embedding_dense_backward(
+        torch.ones(2, 2**7), torch.arange(2), 2**8 - 2 - n, -1, False
+    ),
+}
+
+
+@pytest.mark.parametrize("has_gate", {False, gate.IS_SUPPORTED})
+@pytest.mark.parametrize("name", AT_THE_LIMIT)
+def test_the_least_size_is_the_same_with_and_without_a_gate(name, has_gate, monkeypatch):
+    monkeypatch.setattr(gate, "IS_SUPPORTED", has_gate)
+    with opsmith.accelerate(name) as report:
+        AT_THE_LIMIT[name](0), AT_THE_LIMIT[name](1), AT_THE_LIMIT[name](2)
+    assert report.rows() == {(name, "cpu"): [1, 2]}
+
+
+def test_it_works_where_compiling_is_forbidden(monkeypatch, tmp_path):
+    monkeypatch.setenv("OPSMITH_NO_COMPILE", "1")
+    monkeypatch.setenv("OPSMITH_CACHE_DIR", str(tmp_path))
+    program = """
+        import torch, opsmith
+        with opsmith.accelerate() as report:
+            print(torch.ones(2**14).cumsum(0)[-1].item(), torch.ones(3).cumsum(0)[-1].item())
+        print(report.rows())
+    """
+    assert output_of(program) == "16384.0 3.0\n{('cumsum', 'cpu'): [0, 2]}"
+
+
+@needs_gate
+def test_another_librarys_kernel_may_come_before_or_after():
+    def others(result):
+        library = torch.library.Library("aten", "IMPL")
+        with warnings.catch_warnings(action="ignore"):
+            library.impl("flip", lambda *_: torch.tensor(result), "CPU", allow_override=True)
+        return library
+
+    x, before = torch.ones(2), others(1)
+    try:
+        with opsmith.accelerate():
+            after = others(2)
+            found = [x.flip(0).item()]
+            after._destroy()
+            found += [x.flip(0).item(), reaches_python(lambda: x.flip(0))]
+    finally:
+        before._destroy()
+    assert found == [2, 1, False]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_numbers_are_rounded_as_pytorch_rounds_them(torch_kind, dtype):
+    step = torch.finfo(dtype).eps
+    above_ties = [1 + step / 2 + 2**-40, 0.1, 2**-25 + 2**-60]
+    if dtype != torch.float16:
+        above_ties += [2**30 + int(2**29 * step) + 1, 2**60 + int(2**59 * step) + 1]
+    x = torch.tensor([0.1, 1, 1 + step, -1 - step, 3], dtype=dtype, device=torch_kind.device)
+
+    def results():
+        fills = [(x.masked_fill(x > 0, v), x.clone().masked_fill_(x > 0, v)) for v in above_ties]
+        return fills, [torch.nn.functional.softshrink(x, v) for v in above_ties[:3]]
+
+    expected = results()
+    with opsmith.accelerate(always=True) as report:
+        assert_close(results(), expected, rtol=0, atol=0)
+    assert report.calls["masked_fill"] >= 3
 
 
 def test_blocks_nest_and_may_end_in_any_order():

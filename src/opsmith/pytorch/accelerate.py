@@ -4,14 +4,15 @@ import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import Any, Self
 
 import torch
 
 from opsmith.core.errors import MissingBinary
-from opsmith.pytorch import internals
-from opsmith.pytorch.aten import TAKEOVERS, Takeover
+from opsmith.pytorch import gate, internals
+from opsmith.pytorch.aten import NEVER, TAKEOVERS, Takeover
 
 KEYS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
 NAMES = tuple(dict.fromkeys(takeover.name.removesuffix("_") for takeover in TAKEOVERS))
@@ -23,19 +24,20 @@ class Override:
 
     def __init__(self, takeover: Takeover, key: str) -> None:
         self.takeover, self.key = takeover, key
+        self.gate = gate.Gate(takeover, key)
         self.reports: list[Report] = []
         self.library: torch.library.Library | None = None
         self.retired: deque[tuple[float, Any]] = deque()  # kernels, and until when to keep them
         self.least = takeover.least[key]
-        self.ours = self.theirs = 0  # calls, ever
+        self.ours = self.theirs = 0  # calls that reached Python, ever
 
     def update(self) -> None:
         is_forced = any(report.always for report in self.reports)
         self.least = 0 if is_forced else self.takeover.least[self.key]
-        is_wanted = bool(self.reports) and self.least < float("inf")
-        if is_wanted and not self.library:
-            self.library = self.install()
-        elif self.library and not is_wanted:
+        if self.reports and self.least < NEVER:
+            self.gate.state[gate.LEAST] = self.least
+            self.library = self.library or self.install()
+        elif self.library:
             self.retire()
             internals.unregister(self.library)
             self.library = None
@@ -45,27 +47,39 @@ class Override:
         now = time.monotonic()
         while self.retired and self.retired[0][0] < now:
             self.retired.popleft()
-        kernel = internals.current_kernel(f"aten::{self.takeover.overload}", self.key)
+        kernel = internals.current_kernel(self.takeover.overload, self.key)
         self.retired.append((now + GRACE_SECONDS, kernel))
 
     def install(self) -> torch.library.Library:
-        overload, work = self.takeover.overload, self.takeover.work
-        # Small calls pass through here on their way back to PyTorch, so every step counts.
-        original = internals.current_kernel(f"aten::{overload}", self.key)
+        takeover, has_gate = self.takeover, gate.IS_SUPPORTED and self.gate.address
+        original = internals.current_kernel(takeover.overload, self.key)
+        decline: Callable[..., Any] | None = None  # a way back that spares like calls this trip
 
         def kernel(*args: Any, **kwargs: Any) -> Any:
-            size = args[work].numel() if isinstance(work, int) else work(*args)
-            if size >= self.least and (result := self.attempt(args, kwargs)) is not None:
-                self.ours += 1
-                return result
+            is_large = decline or takeover.work(*takeover.sizes(args)) >= self.least
+            try:
+                result = self.attempt(args, kwargs) if is_large else None
+            except (ImportError, IndexError, MemoryError, MissingBinary, TypeError, ValueError):
+                pass
+            else:
+                if result is not None:
+                    self.ours += 1
+                    return result
+                if decline:
+                    return decline(*args, **kwargs)
             self.theirs += 1
-            return original(*args, **kwargs) if kwargs else original(*args)
+            return original(*args, **kwargs)
 
         internals.hide_from_dynamo(kernel)
         library = torch.library.Library("aten", "IMPL")
-        with warnings.catch_warnings():
+        with (
+            warnings.catch_warnings(),
+            self.gate.before_new_kernel() if has_gate else nullcontext(),
+        ):
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            library.impl(overload, kernel, self.key, allow_override=True)
+            library.impl(takeover.overload, kernel, self.key, allow_override=True)
+        if has_gate:
+            decline = internals.current_kernel(takeover.overload, self.key, "Undefined")
         return library
 
     def attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -76,8 +90,6 @@ class Override:
         modes = internals.swap_gradient_modes(False, False)
         try:
             return self.takeover.run(*args, **kwargs)
-        except (ImportError, IndexError, MemoryError, MissingBinary, TypeError, ValueError):
-            return None
         finally:
             internals.swap_gradient_modes(*modes)
 
@@ -100,7 +112,7 @@ class Report:
                 override.update()
 
     def counters(self) -> list[tuple[int, int]]:
-        return [(override.ours, override.theirs) for override in self.overrides]
+        return [(o.ours, o.theirs + o.gate.state[gate.PASSED_ON]) for o in self.overrides]
 
     def undo(self) -> None:
         """Give the operators back to PyTorch, except those that another report still holds."""

@@ -1,11 +1,15 @@
 """ATen operators, with PyTorch's meaning, in terms of opsmith's.
 
-Each gives None for a call that it would not answer as PyTorch does. Most invalid calls need no test
-here: opsmith raises, and PyTorch's own kernel then raises its own error.
+Each gives None for a call that it would not answer as PyTorch does. That holds for every later call
+with the same dtypes, shapes, strides and numbers, so any other reason to decline is an exception.
+Most invalid calls need no test here: opsmith raises, and then PyTorch raises its own error.
 """
 
+import ctypes
+import functools
+import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,14 +21,14 @@ from opsmith.ops.checks import broadcast_shape, has_shape
 from opsmith.ops.declaration import Fill, Lowered, Mask, MutableTensor, operator
 from opsmith.ops.elementwise import choose
 from opsmith.ops.values import converted
+from opsmith.pytorch import internals
 from opsmith.pytorch.functions import counting, ops, with_trailing
 from opsmith.runtime.eager import function
 
 Run = Callable[..., Any]
-# About how many items a call moves: a function of its arguments, or the position of the tensor
-# whose size it is, which is quicker to ask.
-Work = Callable[..., int] | int
-INDEX, SOURCE = 2, 3
+# About how many items a call moves, from the sizes of the arguments that it names. It is also run
+# on stand-ins to make native code, so it must not branch.
+Work = Callable[..., int]
 
 FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
 NUMBERS = FLOATS | {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
@@ -32,6 +36,7 @@ ALL = NUMBERS | {torch.bool}
 UNSIGNED = {torch.int32: torch.uint32, torch.int64: torch.uint64}
 NEVER = math.inf
 WIDE_ROW = 16
+LARGEST_FLOAT32 = torch.finfo(torch.float32).max
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,32 @@ class Takeover:
     def name(self) -> str:
         return self.overload.partition(".")[0]
 
+    @functools.cached_property
+    def parameters(self) -> list[Any]:
+        return internals.parameters(self.overload)
+
+    @functools.cached_property
+    def types(self) -> list[str]:
+        return ["axis" if p.name == "dim" else str(p.type) for p in self.parameters]
+
+    @functools.cached_property
+    def places(self) -> list[int]:
+        """Of the arguments that `work` names."""
+        names = [parameter.name for parameter in self.parameters]
+        return [names.index(name) for name in inspect.signature(self.work).parameters]
+
+    def sizes(self, args: Sequence[Any]) -> Iterator[int]:
+        """A tensor's items, an axis's length, a list's product or a number; at least 1."""
+        for place in self.places:
+            kind, size = self.types[place], args[place]
+            if kind == "Tensor":
+                size = size.numel()
+            elif kind == "axis":
+                size = args[0].shape[size] if -args[0].ndim <= size < args[0].ndim else 1
+            elif kind == "List[int]":
+                size = math.prod(size)
+            yield max(size, 1)
+
 
 TAKEOVERS: list[Takeover] = []
 
@@ -54,7 +85,7 @@ def takes(
     *overloads: str,
     cpu: float,
     cuda: float,
-    work: Work = 0,
+    work: Work = lambda self: self,
     suits: Callable[..., bool] | None = None,
 ) -> Callable[[Run], Run]:
     def add(run: Run) -> Run:
@@ -85,9 +116,10 @@ def strict(index: Tensor) -> Tensor:
     return index.view(UNSIGNED[index.dtype])
 
 
-def shares_memory(x: Tensor, *others: Tensor) -> bool:
+def keep_apart(x: Tensor, *others: Tensor) -> None:
     address = x.untyped_storage().data_ptr()
-    return any(other.untyped_storage().data_ptr() == address for other in others)
+    if any(other.untyped_storage().data_ptr() == address for other in others):
+        raise ValueError("PyTorch decides about operands that share memory")
 
 
 @takes("topk", cpu=2**12, cuda=2**17)
@@ -118,16 +150,26 @@ takes("cumsum", cpu=2**14, cuda=2**14, suits=is_slow_scan)(scan(ops.cumsum))
 takes("cumprod", cpu=2**14, cuda=2**14, suits=is_slow_scan)(scan(ops.cumprod))
 
 
-def is_fill(x: Tensor, value: Any) -> bool:
-    """Near a dtype's limits the two convert differently, and on a GPU only PyTorch would raise."""
+def as_fill(x: Tensor, value: Any) -> Any:
+    """`value` as PyTorch would store it in `x`, or None where the two might differ.
+
+    They do near a dtype's limits, and on a GPU only PyTorch would raise.
+    """
     if isinstance(value, Tensor):
-        return x.dtype in ALL and value.dtype == x.dtype and not value.ndim
-    return x.dtype in (FLOATS if isinstance(value, float) else ALL)
+        return value if x.dtype in ALL and value.dtype == x.dtype and not value.ndim else None
+    if x.dtype not in FLOATS:
+        return value if x.dtype in ALL and isinstance(value, int) else None
+    if isinstance(value, complex) or (isinstance(value, int) and abs(value) > 2**53):
+        return None
+    # PyTorch rounds to a half type by way of float32.
+    is_rounded_twice = x.itemsize == 2 and abs(value) <= LARGEST_FLOAT32
+    return ctypes.c_float(value).value if is_rounded_twice else value
 
 
 @takes("masked_fill.Scalar", "masked_fill.Tensor", cpu=2**13, cuda=2**22)
 def masked_fill(x: Tensor, mask: Tensor, value: Any) -> Any:
-    return ops.masked_fill(x, mask, value) if is_fill(x, value) and is_row_major(x) else None
+    fill = as_fill(x, value)
+    return ops.masked_fill(x, mask, fill) if fill is not None and is_row_major(x) else None
 
 
 @function
@@ -140,15 +182,19 @@ def inplace_masked_fill(x: MutableTensor, mask: Mask, value: Fill) -> Lowered:
 
 @takes("masked_fill_.Scalar", "masked_fill_.Tensor", cpu=2**13, cuda=NEVER)
 def masked_fill_(x: Tensor, mask: Tensor, value: Any) -> Any:
-    is_plain = is_fill(x, value) and x.is_contiguous() and not shares_memory(x, mask)
-    return inplace_masked_fill(x, mask, value) if is_plain else None
+    keep_apart(x, mask)
+    if (fill := as_fill(x, value)) is None or not x.is_contiguous():
+        return None
+    # PyTorch bumps the version itself. Here, below autograd, a view has a counter of its own.
+    inplace_masked_fill(x.view_as(x), mask, fill)
+    return x
 
 
 @takes(
     "where.self",
     cpu=2**14,
     cuda=2**24,
-    work=lambda condition, x, y: max(condition.numel(), x.numel(), y.numel()),
+    work=lambda condition, self, other: condition | self | other,  # as large as the largest
 )
 def where(condition: Tensor, x: Tensor, y: Tensor) -> Any:
     if x.dtype not in ALL or y.dtype not in ALL or not all(map(is_row_major, (condition, x, y))):
@@ -173,9 +219,17 @@ def logit_backward(dy: Tensor, x: Tensor, eps: float | None = None) -> Any:
     return ops.logit_grad(x, dy, eps) if is_plain else None
 
 
+@functools.lru_cache
+def is_unambiguous(lambd: float, dtype: torch.dtype) -> bool:
+    """Whether PyTorch rounds `lambd` to a half type first depends on the device and the release."""
+    if not abs(lambd) <= torch.finfo(dtype).max:
+        return False
+    return dtype.itemsize > 2 or torch.tensor(lambd, dtype=dtype, device="cpu").item() == lambd
+
+
 @takes("softshrink", cpu=2**20, cuda=2**24)
 def softshrink(x: Tensor, lambd: float = 0.5) -> Any:
-    is_plain = x.dtype in FLOATS and has_clear_order(x) and abs(lambd) <= torch.finfo(x.dtype).max
+    is_plain = x.dtype in FLOATS and has_clear_order(x) and is_unambiguous(lambd, x.dtype)
     return ops.shrink(x, lambd, lambd) if is_plain else None
 
 
@@ -184,24 +238,18 @@ def flip(x: Tensor, dims: Sequence[int]) -> Any:
     return ops.reverse(x, dims) if x.dtype in ALL and has_clear_order(x) else None
 
 
-@takes("repeat", cpu=2**20, cuda=2**18, work=lambda x, repeats: x.numel() * math.prod(repeats))
+@takes("repeat", cpu=2**20, cuda=2**18, work=lambda self, repeats: self * repeats)
 def repeat(x: Tensor, repeats: Sequence[int]) -> Any:
     return ops.tile(x, repeats) if x.dtype in ALL and len(repeats) >= x.ndim else None
 
 
-@takes("gather", cpu=2**22, cuda=2**23, work=INDEX)
+@takes("gather", cpu=2**22, cuda=2**23, work=lambda index: index)
 def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Any:
     is_plain = x.dtype in ALL and index.dtype == torch.int64
     return ops.gather_d(x, dim, strict(index)) if is_plain else None
 
 
-def selected_size(x: Tensor, dim: int, index: Tensor) -> int:
-    shape = x.shape
-    is_valid = -len(shape) <= dim < len(shape) and shape[dim]
-    return x.numel() // shape[dim] * index.numel() if is_valid else 0
-
-
-@takes("index_select", cpu=2**22, cuda=2**24, work=selected_size)
+@takes("index_select", cpu=2**22, cuda=2**24, work=lambda self, dim, index: self // dim * index)
 def index_select(x: Tensor, dim: int, index: Tensor) -> Any:
     return ops.gather(x, strict(index), dim) if x.dtype in ALL and index.ndim == 1 else None
 
@@ -215,9 +263,10 @@ def is_addable(x: Tensor, source: Tensor) -> bool:
     return x.dtype in NUMBERS and source.dtype == x.dtype
 
 
-@takes("index_add_", cpu=2**20, cuda=2**23, work=SOURCE, suits=has_wide_rows)
+@takes("index_add_", cpu=2**20, cuda=2**23, work=lambda source: source, suits=has_wide_rows)
 def index_add_(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Any:
-    if not is_addable(x, source) or shares_memory(x, index, source) or type(alpha) is bool:
+    keep_apart(x, index, source)
+    if not is_addable(x, source) or type(alpha) is bool:
         return None
     change = {1: ops.inplace_add, -1: ops.inplace_sub}.get(alpha)
     if change is None or source.ndim != x.ndim or not -x.ndim <= dim < x.ndim:
@@ -226,7 +275,7 @@ def index_add_(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any
     return x
 
 
-@takes("index_add", cpu=2**20, cuda=2**23, work=SOURCE, suits=has_wide_rows)
+@takes("index_add", cpu=2**20, cuda=2**23, work=lambda source: source, suits=has_wide_rows)
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Any:
     if not is_addable(x, source) or index.ndim != 1 or alpha not in (1, -1):
         return None
@@ -269,15 +318,14 @@ def moves_wide_rows(x: Tensor, dim: int, index: Tensor, *_: Any) -> bool:
     return is_wide and moves_rows(x, dim, index)
 
 
-@takes("scatter_add_", cpu=2**20, cuda=2**25, work=INDEX, suits=moves_wide_rows)
+@takes("scatter_add_", cpu=2**20, cuda=2**25, work=lambda index: index, suits=moves_wide_rows)
 def scatter_add_(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
-    if shares_memory(x, index, source):
-        return None
+    keep_apart(x, index, source)
     ops.inplace_add(*as_rows(x, dim, index, source))
     return x
 
 
-@takes("scatter_add", cpu=2**20, cuda=2**25, work=INDEX, suits=moves_wide_rows)
+@takes("scatter_add", cpu=2**20, cuda=2**25, work=lambda index: index, suits=moves_wide_rows)
 def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     return scatter_add_(ops.tile(x, ()), dim, index, source) if x.dtype in NUMBERS else None
 
@@ -291,19 +339,19 @@ REDUCTIONS: dict[str, tuple[Run, Run]] = {
 }
 
 
-@takes("scatter_reduce_.two", cpu=2**22, cuda=2**26, work=INDEX, suits=moves_wide_rows)
+@takes(
+    "scatter_reduce_.two", cpu=2**22, cuda=2**26, work=lambda index: index, suits=moves_wide_rows
+)
 def scatter_reduce_(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Any:
     if reduce == "sum" and include_self:
         return scatter_add_(x, dim, index, source)
-    is_known = reduce in REDUCTIONS and (reduce != "mean" or x.dtype in FLOATS)
-    if not is_known or shares_memory(x, index, source):
-        return None
-    (table, ids, rows), (over_segments, combine) = (
-        as_rows(x, dim, index, source),
-        REDUCTIONS[reduce],
-    )
+    if reduce not in REDUCTIONS or (reduce == "mean" and x.dtype not in FLOATS):
+        raise ValueError("PyTorch decides about this reduction")
+    keep_apart(x, index, source)
+    table, ids, rows = as_rows(x, dim, index, source)
+    over_segments, combine = REDUCTIONS[reduce]
     found = over_segments(rows, ids, len(table))
     ones = ids.new_ones((), dtype=torch.int64).expand(len(ids))
     counts = with_trailing(ops.unsorted_segment_sum(ones, ids, len(table)), table.ndim)
@@ -315,7 +363,7 @@ def scatter_reduce_(
     return x
 
 
-@takes("scatter_reduce.two", cpu=2**22, cuda=2**26, work=INDEX, suits=moves_wide_rows)
+@takes("scatter_reduce.two", cpu=2**22, cuda=2**26, work=lambda index: index, suits=moves_wide_rows)
 def scatter_reduce(x: Tensor, *others: Any, include_self: bool = True) -> Any:
     is_plain = x.dtype in NUMBERS
     return (
@@ -327,7 +375,7 @@ def scatter_reduce(x: Tensor, *others: Any, include_self: bool = True) -> Any:
     "embedding_dense_backward",
     cpu=2**15,
     cuda=2**19,
-    work=lambda dy, indices, count, *_: dy.numel() // (indices.numel() or 1) * count + dy.numel(),
+    work=lambda grad_output, indices, num_weights: grad_output // indices * (num_weights + indices),
 )
 def embedding_dense_backward(
     dy: Tensor, indices: Tensor, count: int, padding: int, scales_by_frequency: bool

@@ -26,10 +26,24 @@ def swap_gradient_modes(backward: bool, forward: bool) -> tuple[bool, bool]:
     return modes
 
 
-def current_kernel(operator: str, key: str) -> Callable[..., Any]:
-    """An operator's kernel for a backend, which stays usable once it has been overridden."""
-    keys = C.DispatchKeySet(getattr(C.DispatchKey, key))
-    return functools.partial(torch.library.get_kernel(operator, key).call_boxed, keys)
+def key_number(key: str) -> int:
+    return int(getattr(C.DispatchKey, key))
+
+
+def key_set(key: str) -> Any:
+    return C.DispatchKeySet(getattr(C.DispatchKey, key))
+
+
+def parameters(overload: str) -> list[Any]:
+    """The names and types of an ATen overload's arguments."""
+    name, _, suffix = overload.partition(".")
+    return list(C._get_schema(f"aten::{name}", suffix).arguments)
+
+
+def current_kernel(overload: str, key: str, passed_key: str = "") -> Callable[..., Any]:
+    """An ATen overload's kernel for a backend, which stays usable once it has been overridden."""
+    kernel = torch.library.get_kernel(f"aten::{overload}", key)
+    return functools.partial(kernel.call_boxed, key_set(passed_key or key))
 
 
 def unregister(library: torch.library.Library) -> None:
