@@ -1,7 +1,7 @@
 # Each target does its own set-up, and repeats it only when the dependencies change.
 PYTHON ?= python3
 
-.PHONY: demo test lint docs bench sanitize ascend
+.PHONY: demo test lint docs wheel bench sanitize ascend
 
 demo: .venv-demo/installed
 	.venv-demo/bin/opsmith demo
@@ -13,11 +13,19 @@ lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/mypy src/opsmith/__init__.py  # which its stub hides
 
 # Builds the manual into build/site, and fails on a broken link or a misspelling.
 docs: .venv/installed
 	.venv/bin/codespell *.md docs examples src tests tools
 	NO_MKDOCS_2_WARNING=1 .venv/bin/mkdocs build
+
+# The wheel must work by itself: outside the checkout, and with the base dependencies only.
+wheel: .venv/installed
+	rm -rf dist && .venv/bin/python -m build --quiet
+	cd "$$(mktemp -d)" && trap 'rm -r "$$PWD"' EXIT && $(PYTHON) -m venv . \
+		&& bin/pip install --quiet "$(CURDIR)"/dist/*.whl && bin/opsmith demo \
+		&& (cd lib/*/site-packages && ls opsmith/py.typed opsmith/*.pyi opsmith-*/licenses/LICENSE)
 
 bench: .venv/installed
 	.venv/bin/opsmith bench $(ARGS)

@@ -16,8 +16,11 @@ exclude_docs: "*.toml"
 
 nav:
   - Home: index.md
+  - getting-started.md
   - Using opsmith:
       - operators.md
+      - reference.md
+      - names.md
       - pytorch.md
       - graphs.md
       - plans.md
@@ -27,6 +30,7 @@ nav:
       - performance.md
   - Inside:
       - architecture.md
+      - adding-an-operator.md
       - cpu.md
       - gpu.md
   - CHANGELOG.md

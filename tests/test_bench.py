@@ -1,6 +1,7 @@
 """The benchmark races the right things, and notices a wrong result."""
 
 import functools
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from opsmith.bench.cases import fewest_bytes, listed_cases
 from opsmith.bench.libraries import Deterministic, Eager, Jax, Library, OnNumpy, OnTorch
 from opsmith.bench.problem import Operand, Problem
 from opsmith.bench.race import Outcome, Race
-from opsmith.bench.record import Record
+from opsmith.bench.record import Record, load
 from opsmith.bench.report import report
 from opsmith.bench.selection import choose_draws, take_shard
 from opsmith.bench.timing import Timing
@@ -189,3 +190,22 @@ def test_the_gpu_table_shows_every_peer_uncut():
         ["400", "927", "3.00", "50%", "410", "5.0", "51/1126"],
         ["370934", "1200", "-", "failed", "-", "-"],
     ]
+
+
+def test_a_saved_record_reads_back_the_same(tmp_path):
+    record = Record("cpu", ["ours"], ["eager"], 1, None, 60, {"cpu": "any"})
+    record.cases = [timed("scan/a", ours=1, eager=2)]
+    (tmp_path / "run.json").write_text(json.dumps(record.content()))
+    assert load(tmp_path / "run.json") == record
+
+
+def test_the_chart_shows_losses_and_wrong_results_for_the_slower_kind():
+    chart = pytest.importorskip("opsmith.bench.chart")
+    record = Record("cpu", ["a", "b"], ["eager", "jax"], 1, None, None, {"cpu": "$any^$"})
+    record.cases = [timed("won", a=1, b=2, eager=8, jax=6), timed("lost", a=1, b=4, eager=2)]
+    record.cases.append(replace(timed("wrong", a=1, b=1, eager=9), faults={"a": "differs"}))
+    (panel,) = chart.draw([record]).axes
+    assert [(bar.get_x() + bar.get_width()) for bar in panel.patches] == [3, 0.5]
+    assert panel.patches[0].get_facecolor() != panel.patches[1].get_facecolor()
+    assert [text.get_text() for text in panel.texts] == ["3.00x jax", "0.50x eager", "wrong result"]
+    assert chart.render([record], "svg").startswith(b"<?xml")

@@ -2,13 +2,16 @@
 
 import json
 
+import numpy as np
 import pytest
-from processes import run_python
+from kinds import HAS_GPU
+from processes import ROOT, run_python
 from typer.testing import CliRunner
 
 import opsmith
 from opsmith.cli import app
 
+GPU, SWEEP = ROOT / "docs/results/gpu.json", ROOT / "docs/results/gpu-sweep.json"
 QUICK = ["--device", "cpu", "--peers", "eager,numpy", "--seconds", "0.002"]
 
 
@@ -97,12 +100,6 @@ def test_a_wrong_result_is_shown_and_fails_the_run(monkeypatch):
     assert "0 of 1 results are correct" in result.output
 
 
-@pytest.mark.parametrize(("passed", "status"), [(True, 0), (False, 1)])
-def test_the_demo_sets_the_exit_status(monkeypatch, passed, status):
-    monkeypatch.setattr("opsmith.demo.run_demo", lambda: passed)
-    assert CliRunner().invoke(app, ["demo"]).exit_code == status
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -118,3 +115,80 @@ def test_a_bad_option_is_one_line(options, message):
     assert result.exit_code == 2
     assert message in result.output
     assert result.output.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--nothing"], "--nothing"),
+        (["nothing"], "No such command"),
+        (["build", "logit"], "--output"),
+        (["bench", "--device", "tpu"], "--device"),
+        (["bench", "--plot", "top_k"], "must end in .png, .svg or .pdf"),
+        (["bench", "--plot", "missing/chart.png"], "cannot write missing/chart.png"),
+        (["bench", "--plot", "--seconds", "0"], "--seconds above 0"),
+        (["bench", "--plot", "a.png", "--json", "a.png"], "the same file"),
+        (["bench", "--accelerate", "--sweep", "0"], "--accelerate takes no --sweep"),
+        (["bench", "--from", GPU, "--threads", "1"], "--from takes no --threads"),
+        (["bench", "--from", "nowhere.json", "--plot"], "nowhere.json: No such file"),
+        (["bench", "--from", __file__], "is not a whole file"),
+        (["bench", "--from", GPU, "--from", SWEEP, "--plot"], "cannot share a chart"),
+    ],
+)
+def test_bad_usage_is_one_line(arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = invoke(*arguments)
+    assert (result.exit_code, result.stderr.count("\n"), list(tmp_path.iterdir())) == (2, 1, [])
+    assert message in result.stderr
+
+
+def test_an_unforeseen_error_is_one_line_unless_a_traceback_is_wanted(monkeypatch):
+    monkeypatch.setattr("opsmith.demo.measure", lambda job: 1 / 0)
+    assert invoke("demo").stderr.strip() == "Error: division by zero"
+    assert isinstance(invoke("--traceback", "demo").exception, ZeroDivisionError)
+
+
+def test_bench_prints_json_and_draws_its_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = invoke("bench", "small/cumsum", "--json", *QUICK, "--plot")
+    assert [case["name"] for case in json.loads(result.stdout)["cases"]] == ["small/cumsum"]
+    assert [path.name for path in tmp_path.iterdir()] == ["speedups.png"]
+    assert (tmp_path / "speedups.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_saved_results_are_shown_again_and_a_later_format_is_refused(tmp_path):
+    assert "8 of 8 results are correct" in invoke("bench", "scan/", "--from", GPU).stdout
+    (tmp_path / "later.json").write_text('{"format": 2}')
+    assert "has format 2" in invoke("bench", "--from", tmp_path / "later.json").stderr
+
+
+@pytest.mark.parametrize(
+    ("missing", "arguments", "extra"),
+    [
+        ("matplotlib", ["bench", "--plot"], "plot"),
+        ("torch", ["bench", "--accelerate"], "torch"),
+        ("torch", ["bench", "--peers", "eager"], "torch"),
+        ("torch", ["bench", "--kind", "torch"], "torch"),
+        ("torch", ["bench", "train"], "torch"),
+        ("google", ["explain", str(ROOT / "tests/data/mindir/topk.mindir")], "graph"),
+    ],
+)
+def test_a_missing_extra_names_its_install_command(missing, arguments, extra):
+    program = f"import sys; sys.modules[{missing!r}] = None; from opsmith.cli import app; app()"
+    process = run_python("-c", program, *arguments)
+    assert (process.returncode, process.stderr.count("\n")) == (2, 1)
+    assert f'pip install ".[{extra}]"' in process.stderr
+
+
+def test_info_has_what_a_bug_report_needs(tmp_path, monkeypatch):
+    (tmp_path / "entry").write_bytes(b"12345")
+    monkeypatch.setenv("OPSMITH_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("SOME_TOKEN", "secret")
+    facts = json.loads(invoke("info", "--json").stdout)
+    assert facts["cache"] == {"folder": str(tmp_path), "files": 1, "bytes": 5, "writable": True}
+    assert facts["threads"] == {"cpu": opsmith.get_num_threads()}
+    assert facts["versions"]["numpy"] == np.__version__
+    assert ("cuda:0" in facts["devices"]) == HAS_GPU
+    text = invoke("info").stdout
+    assert "OPSMITH_CACHE_DIR" in text
+    assert "secret" not in text

@@ -11,9 +11,11 @@ A page's Python blocks run in order, as one program, in a fresh folder that has 
 
 import re
 import shlex
+import shutil
 import textwrap
 
 import pytest
+from kinds import HAS_GPU
 from processes import ROOT, run_python
 from typer.main import get_command
 
@@ -66,7 +68,7 @@ def succeeds(*arguments):
 
 def try_command(name, *arguments):
     """Benchmarks take minutes and may need a GPU, so only their options are read."""
-    if name == "bench" and "--from" not in arguments:
+    if name == "bench" and not {"--from", "--help"} & set(arguments):
         COMMANDS[name].make_context(name, list(arguments))
     else:
         succeeds("-m", "opsmith", name, *arguments, *["--no-tuned"] * (name == "build"))
@@ -94,4 +96,19 @@ def test_the_commands_of_a_page_run(page, folder):
         for path in re.findall(r"\b(?:examples|tests|tools)/[\w/.]+", script):
             assert (ROOT / path).exists()
         for arguments in commands_in(script):
+            try_command(*arguments)
+
+
+@pytest.mark.parametrize("name", ["", *COMMANDS])
+def test_the_examples_of_a_command_run(name, folder):
+    """`build` names files of the user's own, and its options are those of its page."""
+    own = COMMANDS[name] if name else get_command(app)
+    shutil.copy("tests/data/mindir/moe_routing.mindir", "model.mindir")
+    shutil.copy("tests/data/mindir/moe_routing.npz", "inputs.npz")
+    examples = commands_in(own.help.partition("\b")[2])
+    assert examples
+    for arguments in examples:
+        if name == "build":
+            own.make_context(name, arguments[1:])
+        elif HAS_GPU or name != "run" or "cuda" not in arguments:
             try_command(*arguments)

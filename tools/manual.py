@@ -1,9 +1,10 @@
-"""MkDocs hooks. They add the pages that come from outside docs/, so their links are checked too."""
+"""MkDocs hooks. They add the reference, and the pages that come from outside docs/."""
 
 import re
 from pathlib import Path
 
 from mkdocs.structure.files import File
+from reference_page import reference
 
 ROOT = Path(__file__).parents[1]
 
@@ -22,4 +23,6 @@ def on_files(files, config):
 
 
 def on_page_markdown(markdown, **_):
+    if "<!-- reference -->" in markdown:
+        markdown = markdown.replace("<!-- reference -->", reference())
     return re.sub(r"\]\((?:\.\./)?(examples/\w+)\.py\)", r"](\1.md)", markdown)

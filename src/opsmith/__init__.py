@@ -1,7 +1,10 @@
-"""Fast, exact and repeatable operators that select, index, scan and mask tensors."""
+"""Fast, exact and repeatable operators that select, index, scan and mask tensors.
+
+Editors read __init__.pyi in place of this file; tools/stub.py writes it.
+"""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opsmith.core.errors import checked
 from opsmith.core.spec import TensorSpec
@@ -10,13 +13,6 @@ from opsmith.ops import elementwise as maps
 from opsmith.runtime.arrays.host_memory import release_memory
 from opsmith.runtime.bridge import bridge
 from opsmith.runtime.eager import function, get_num_threads, set_num_threads
-
-if TYPE_CHECKING:
-    from opsmith import aclnn as aclnn
-    from opsmith import graph as graph
-    from opsmith.pytorch.accelerate import accelerate as accelerate
-    from opsmith.toolchain.custom import elementwise
-    from opsmith.toolchain.plans import plan
 
 __version__ = "0.1.0"
 

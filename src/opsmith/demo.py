@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from rich.console import Console
-from rich.table import Column, Table
 
 import opsmith
 
@@ -171,30 +169,19 @@ def agrees(result: Array, expected: Array) -> bool:
     return result.shape == expected.shape and np.allclose(result, expected, rtol=0, atol=1e-4)
 
 
-def run_demo() -> bool:
-    """Run the jobs and print their times. True if every result agrees with NumPy's."""
-    console = Console()
+@dataclass(frozen=True)
+class Row:
+    job: str
+    size: str
+    numpy_ms: float
+    opsmith_ms: dict[str, float]  # by device
+    differs_on: list[str]
+
+
+def measure(job: Job) -> Row:
     devices = {"CPU": on_cpu, "GPU": on_gpu} if has_gpu() else {"CPU": on_cpu}
-    headings = ["NumPy", *(f"opsmith {device}" for device in devices)]
-    table = Table(
-        "Job",
-        *(Column(heading, justify="right") for heading in headings),
-        "Result",
-        caption=f"Best of {REPEATS} warm runs. opsmith's CPU threads: {opsmith.get_num_threads()}.",
-    )
-    passed = True
-    for job in JOBS:
-        with console.status(f"{job.name} (the first run compiles its kernels)"):
-            inputs = job.inputs(np.random.default_rng(0))
-            expected, baseline = on_cpu(job.with_numpy, inputs)
-            runs = {device: run(job.with_opsmith, inputs) for device, run in devices.items()}
-        wrong = [device for device, (result, _) in runs.items() if not agrees(result, expected)]
-        passed &= not wrong
-        table.add_row(
-            f"{job.name}\n[dim]{job.size}",
-            f"{baseline:.2f} ms",
-            *(f"{ms:.2f} ms\n[dim]{baseline / ms:.1f}x" for _, ms in runs.values()),
-            f"[red]differs on {' and '.join(wrong)}" if wrong else "[green]agrees",
-        )
-    console.print(table)
-    return passed
+    inputs = job.inputs(np.random.default_rng(0))
+    expected, baseline = on_cpu(job.with_numpy, inputs)
+    runs = {device: run(job.with_opsmith, inputs) for device, run in devices.items()}
+    wrong = [device for device, (result, _) in runs.items() if not agrees(result, expected)]
+    return Row(job.name, job.size, baseline, {name: ms for name, (_, ms) in runs.items()}, wrong)

@@ -26,6 +26,10 @@ class Outcome:
     peer_errors: dict[str, str] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)  # opsmith's errors and wrong results
 
+    def fastest(self, names: Sequence[str]) -> str | None:
+        timed = [name for name in names if name in self.times_us]
+        return min(timed, key=lambda name: self.times_us[name].median, default=None)
+
 
 @contextlib.contextmanager
 def noting(errors: dict[str, str], name: str, prefix: str = "") -> Iterator[None]:

@@ -1,53 +1,30 @@
 """What a run measured, the figures that follow from it, and its JSON form."""
 
-import contextlib
-import importlib.metadata
 import json
+import math
 import os
-import platform
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 import opsmith
+from opsmith.bench.machine import versions
 from opsmith.bench.race import Outcome
+from opsmith.bench.timing import Timing
 
 FORMAT = 1
-DISTRIBUTIONS = (
-    *("numpy", "numba", "torch", "triton", "jax"),
-    *("cupy", "cupy-cuda12x", "cupy-cuda13x", "flag_gems", "flashinfer-python"),
-)
-
-
-def hardware(device: str) -> dict[str, Any]:
-    found = {"cpu": platform.machine(), "cores": os.cpu_count()}
-    with contextlib.suppress(OSError, IndexError):
-        found["cpu"] = Path("/proc/cpuinfo").read_text().split("model name")[1].split("\n")[0]
-        found["cpu"] = str(found["cpu"]).strip(" \t:")
-    if device == "cuda":
-        import torch
-
-        found["gpu"] = torch.cuda.get_device_name()
-    return found
-
-
-def versions() -> dict[str, str]:
-    found = {"python": platform.python_version(), "opsmith": opsmith.__version__}
-    for name in DISTRIBUTIONS:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            found[name] = importlib.metadata.version(name)
-    return found
+PASSING_RATIO = 0.95
+SMALL_CALL_US = 3  # on the CPU, a call this quick passes whatever the peers take
 
 
 def ratio(outcome: Outcome, ours: str, peers: Sequence[str]) -> float | None:
     """How many times faster `ours` is than the fastest of `peers`."""
-    times = outcome.times_us
-    rivals = [times[peer].median for peer in peers if peer in times]
-    return min(rivals) / times[ours].median if rivals and ours in times else None
+    times, rival = outcome.times_us, outcome.fastest(peers)
+    return times[rival].median / times[ours].median if rival and ours in times else None
 
 
 @dataclass
@@ -66,10 +43,33 @@ class Record:
     torch_huge_pages: bool = field(default_factory=lambda: os.getenv("THP_MEM_ALLOC_ENABLE") == "1")
     cases: list[Outcome] = field(default_factory=list)
 
+    @property
+    def machine(self) -> str:
+        return self.hardware.get("gpu") or f"{self.hardware['cpu']}, {self.threads} threads"
+
     def floor_us(self, outcome: Outcome) -> float | None:
         if outcome.floor_bytes is None or self.copy_gb_per_s is None:
             return None
         return outcome.floor_bytes / self.copy_gb_per_s / 1e3
+
+    def score(self, case: Outcome) -> float:
+        """The ratio to the best peer, for the kind of array that opsmith is slower on.
+
+        It is 0 for a wrong result, and infinite where there was no race.
+        """
+        ratios = (ratio(case, name, self.peers) or math.inf for name in self.ours)
+        return 0 if case.faults else min(ratios)
+
+    def verdict(self) -> tuple[int, int, list[float]]:
+        """How many of a sweep's draws passed, how many were raced, and the scores that count."""
+
+        def is_small(case: Outcome) -> bool:
+            quick = (case.times_us[name].median <= SMALL_CALL_US for name in self.ours)
+            return self.device == "cpu" and not case.faults and all(quick)
+
+        raced = [case for case in self.cases if self.score(case) < math.inf]
+        judged = [self.score(case) for case in raced if not is_small(case)]
+        return len(raced) - sum(score < PASSING_RATIO for score in judged), len(raced), judged
 
     def means(self, ours: str) -> dict[str, dict[str, float]]:
         """Geometric means of the ratios, for each group of listed cases that has any."""
@@ -90,16 +90,28 @@ class Record:
                     means.setdefault(group, {})[rival] = geometric_mean(ratios)
         return means
 
-    def save(self, path: Path) -> None:
-        """Replace `path` in one step, so that an interrupted run leaves a whole file."""
+    def content(self) -> dict[str, Any]:
+        """As it is saved, with the figures that follow for readers of the file."""
         content = {"format": FORMAT, **asdict(self)}
         for entry, outcome in zip(content["cases"], self.cases, strict=True):
             entry["floor_us"] = self.floor_us(outcome)
         if self.sweep_seed is None:
             content["geometric_means"] = {ours: self.means(ours) for ours in self.ours}
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
-        try:
-            draft.write_text(json.dumps(content, indent=1) + "\n")
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        return content
+
+
+def load(path: Path) -> Record:
+    def made(kind: Any, entries: Any) -> Any:
+        return kind(**{own.name: entries[own.name] for own in fields(kind) if own.name in entries})
+
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format"] == FORMAT:
+            record: Record = made(Record, content)
+            record.cases = [made(Outcome, case) for case in content["cases"]]
+            for case in record.cases:
+                case.times_us = {who: made(Timing, time) for who, time in case.times_us.items()}
+            return record
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is not a whole file of `opsmith bench --json`") from error
+    raise ValueError(f"{path} has format {content['format']}, and this opsmith reads {FORMAT}")

@@ -5,12 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from opsmith.bench.race import Outcome
-from opsmith.bench.record import Record, ratio
+from opsmith.bench.record import PASSING_RATIO, SMALL_CALL_US, Record, ratio
 
 Column = list[str]  # a heading, then a cell per row
-
-PASSING_RATIO = 0.95
-SMALL_CALL_US = 3  # on the CPU, a call this quick passes whatever the peers take
 
 
 def figure(value: float | None) -> str:
@@ -101,16 +98,7 @@ def mean_table(record: Record, width: int) -> list[str]:
 
 
 def sweep_lines(record: Record) -> Iterator[str]:
-    """Draws by their ratio to the best peer, for the kind of array that opsmith is slower on."""
-
-    def score(case: Outcome) -> float:
-        ratios = (ratio(case, name, record.peers) or math.inf for name in record.ours)
-        return 0 if case.faults else min(ratios)
-
-    def is_small(case: Outcome) -> bool:
-        quick = (case.times_us[name].median <= SMALL_CALL_US for name in record.ours)
-        return record.device == "cpu" and not case.faults and all(quick)
-
+    score = record.score
     cases = sorted(record.cases, key=score)
     columns = [
         ["draw", *(case.name for case in cases)],
@@ -121,12 +109,11 @@ def sweep_lines(record: Record) -> Iterator[str]:
     yield "Times are median µs a call, worst ratio first.\n"
     for line, call in zip(aligned(columns, 2), ["call", *(c.call for c in cases)], strict=True):
         yield f"{line}  {call}"
-    if raced := [case for case in cases if score(case) < math.inf]:
-        judged = [score(case) for case in raced if not is_small(case)]
-        passed = len(raced) - sum(value < PASSING_RATIO for value in judged)
+    passed, raced, judged = record.verdict()
+    if raced:
         small = f" or within {SMALL_CALL_US} µs" if record.device == "cpu" else ""
         yield (
-            f"\n{passed} of {len(raced)} draws ({passed / len(raced):.1%}) are at least "
+            f"\n{passed} of {raced} draws ({passed / raced:.1%}) are at least "
             f"{PASSING_RATIO}x{small}; the worst ratio is {figure(min(judged, default=None))}."
         )
 
@@ -147,7 +134,7 @@ def problem_lines(record: Record) -> Iterator[str]:
 
 
 def report(record: Record, width: int) -> str:
-    lines = [record.hardware.get("gpu") or f"{record.hardware['cpu']}, {record.threads} threads"]
+    lines = [record.machine]
     if record.copy_gb_per_s:
         lines[0] += f", copying {figure(record.copy_gb_per_s)} GB/s"
     if record.seconds:

@@ -5,14 +5,13 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+import opsmith
 from opsmith.bench import sweep
 from opsmith.bench.cases import listed_cases
 from opsmith.bench.libraries import KINDS, PEERS, Library, installed
 from opsmith.bench.problem import Problem
 
-
-class OptionError(ValueError):
-    """An option that cannot be honoured. The message is for the user."""
+NEEDS_PYTORCH = 'needs PyTorch: run pip install ".[torch]" in the opsmith folder'
 
 
 def choose_device(device: str | None) -> str:
@@ -24,14 +23,27 @@ def choose_device(device: str | None) -> str:
         if torch.cuda.is_available():
             return "cuda"
     if device == "cuda":
-        raise OptionError('no GPU found; it needs CUDA and pip install ".[torch]"')
+        raise ValueError(f"no GPU found; it needs CUDA, and it {NEEDS_PYTORCH}")
     return "cpu"
+
+
+def choose_threads(count: int) -> None:
+    try:
+        opsmith.set_num_threads(count)
+    except ValueError as error:
+        raise ValueError(f"--threads: {error}") from None
+    if installed("torch"):
+        import torch
+
+        torch.set_num_threads(count)
 
 
 def choose_kinds(kind: str | None, device: str) -> list[Library]:
     usable = [name for name, way in KINDS.items() if device in way.devices and installed(name)]
+    if kind == "torch" and not installed(kind):
+        raise ValueError(f"--kind torch {NEEDS_PYTORCH}")
     if kind is not None and kind not in usable:
-        raise OptionError(f"--kind {kind} cannot run on {device} here; use {', '.join(usable)}")
+        raise ValueError(f"--kind {kind} cannot run on {device} here; use {', '.join(usable)}")
     return [KINDS[name](device) for name in ([kind] if kind else usable)]
 
 
@@ -44,9 +56,11 @@ def choose_peers(names: str | None, device: str, sweeping: bool) -> list[Library
         chosen = list(dict.fromkeys(name for name in re.split(r"[,\s]+", names.lower()) if name))
     for name in chosen:
         if name not in known:
-            raise OptionError(f"no peer {name!r} on {device}; there are {', '.join(known)}")
+            raise ValueError(f"no peer {name!r} on {device}; there are {', '.join(known)}")
+        if name not in usable and known[name].package == "torch":
+            raise ValueError(f"peer {name!r} {NEEDS_PYTORCH}")
         if name not in usable:
-            raise OptionError(f"peer {name!r} is not installed; these are: {', '.join(usable)}")
+            raise ValueError(f"peer {name!r} is not installed; these are: {', '.join(usable)}")
     return [known[name](device) for name in chosen]
 
 
@@ -56,7 +70,7 @@ def matching(names: Sequence[str], filters: Sequence[str], what: str) -> set[str
     for pattern in filters:
         found = {name for name in names if pattern in name or fnmatchcase(name, pattern)}
         if not found:
-            raise OptionError(f"no {what} matches {pattern!r}; there are {', '.join(names)}")
+            raise ValueError(f"no {what} matches {pattern!r}; there are {', '.join(names)}")
         chosen |= found
     return chosen
 
@@ -70,7 +84,7 @@ def choose_cases(filters: Sequence[str], device: str) -> list[Problem]:
 def runnable(problems: Sequence[Problem], ours: Sequence[Library]) -> list[Problem]:
     kept = [problem for problem in problems if any(kind.supports(problem) for kind in ours)]
     if not kept:
-        raise OptionError("these cases have gradients, so they need PyTorch and its --kind torch")
+        raise ValueError(f"gradients take --kind torch, which {NEEDS_PYTORCH}")
     return kept
 
 
@@ -82,7 +96,7 @@ def choose_draws(
     passing = (n for n in numbers or itertools.count() if sweep.function_of(n) in functions)
     chosen = list(itertools.islice(passing, len(numbers) or count))
     if not chosen:
-        raise OptionError("the filter leaves none of the draws given by --draw")
+        raise ValueError("the filter leaves none of the draws given by --draw")
     return [sweep.draw(seed, number, max_bytes) for number in chosen]
 
 
@@ -90,12 +104,12 @@ def parse_bytes(text: str) -> int:
     match = re.fullmatch(r"(\d+) ?([KMG]?)(?:I?B)?", text.upper())
     size = int(match[1]) << 10 * " KMG".index(match[2] or " ") if match else 0
     if size < sweep.FEWEST_BYTES:
-        raise OptionError(f"--max-bytes is {text!r}; it must be a size of 1K or more, such as 64M")
+        raise ValueError(f"--max-bytes is {text!r}; it must be a size of 1K or more, such as 64M")
     return size
 
 
 def take_shard(problems: list[Problem], shard: str) -> list[Problem]:
     match = re.fullmatch(r"(\d+)/(\d+)", shard)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise OptionError(f"--shard is {shard!r}; it must be I/N with I from 1 to N, such as 3/16")
+        raise ValueError(f"--shard is {shard!r}; it must be I/N with I from 1 to N, such as 3/16")
     return problems[int(match[1]) - 1 :: int(match[2])]

@@ -1,14 +1,42 @@
 """`opsmith bench`."""
 
+import contextlib
+import json
 import math
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
+
+from opsmith.bench import machine, record, selection
+from opsmith.bench.libraries import installed
+from opsmith.bench.problem import Problem
+from opsmith.bench.race import Race
+from opsmith.bench.record import Record
+from opsmith.bench.report import report
+from opsmith.bench.sweep import MOST_BYTES
+from opsmith.bench.timing import copy_bandwidth
+from opsmith.cli.common import print_json, replacing
 
 DEFAULT_DRAWS = 290  # ten of each function
+STDOUT = Path("-")
+
+
+class Command(TyperCommand):
+    """Typer has no option whose value may be left out."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        defaults, whole = {"--json": str(STDOUT), "--plot": "speedups.png"}, []
+        for word, following in zip(args, [*args, "--"][1:], strict=True):
+            is_bare = word in defaults and following.startswith("--")
+            whole += [word, defaults[word]] if is_bare else [word]
+        return super().parse_args(ctx, whole)
 
 
 class Device(StrEnum):
@@ -22,6 +50,7 @@ class Kind(StrEnum):
 
 
 def bench(
+    ctx: typer.Context,
     filters: Annotated[
         list[str] | None,
         Argument(
@@ -47,9 +76,21 @@ def bench(
     seconds: Annotated[
         float, Option(help="Timing budget per contestant and case; 0 only runs and checks.")
     ] = 0.1,
-    json: Annotated[
+    output: Annotated[
         Path | None,
-        Option(metavar="FILE", dir_okay=False, help="Save the results here, after every case."),
+        Option(
+            "--json",
+            metavar="[FILE]",
+            help="Save the results after every case. With no FILE, print them in place of tables.",
+        ),
+    ] = None,
+    plot: Annotated[
+        Path | None,
+        Option(metavar="[FILE]", help="Draw a chart, as PNG, SVG or PDF. Default: speedups.png."),
+    ] = None,
+    saved: Annotated[
+        list[Path] | None,
+        Option("--from", metavar="FILE", help="Show saved results; nothing runs. May be repeated."),
     ] = None,
     shard: Annotated[
         str, Option(metavar="I/N", help="Take every Nth case from the Ith on; I starts at 1.")
@@ -72,50 +113,154 @@ def bench(
         bool, Option("--accelerate", help="Time PyTorch's operators under opsmith.accelerate().")
     ] = False,
 ) -> None:
-    """Race opsmith against the installed libraries, and check its results.
+    """Race opsmith against the installed libraries.
 
-    Exits with 1 if a result is wrong. A peer that fails is reported and the run goes on.
+    Exits with 1 if one of its results is wrong. A peer that fails is reported and the run goes on.
 
     \b
     opsmith bench top_k 'scan/*rows*' --peers eager,jax
     opsmith bench train --peers eager,deterministic  # forward and backward
+    opsmith bench scan/ --json scans.json --plot scans.png
+    opsmith bench --from docs/results/gpu.json --from docs/results/cpu.json --plot
     opsmith bench --accelerate cumsum
     opsmith bench --sweep 1 --draws 100 --max-bytes 16M
     seq 8 | xargs -P8 -I{} opsmith bench --shard {}/8 --seconds 0  # only compile
     """
-    from opsmith.bench import run, selection
-    from opsmith.bench.race import Race
-    from opsmith.bench.sweep import MOST_BYTES
+    filters = filters or []
+    if saved:
+        refuse_others(ctx, "--from", "--plot")
+    if accelerate:
+        refuse_others(ctx, "--accelerate", "--device", "--threads", "--seconds", "--json")
+    if not 0 <= seconds < math.inf:
+        raise ValueError(f"--seconds is {seconds}; it must be finite and 0 or more")
+    if not seconds and (plot or accelerate):
+        raise ValueError("--plot and --accelerate need --seconds above 0")
+    if sweep is None and (draws or draw or max_bytes):
+        raise ValueError("--draws, --draw and --max-bytes need --sweep SEED")
+    if plot and output and plot.resolve() == output.resolve():
+        raise ValueError("--plot and --json name the same file")
 
-    try:
-        if not 0 <= seconds < math.inf:
-            raise selection.OptionError(f"--seconds is {seconds}; it must be finite and 0 or more")
-        if sweep is None and (draws or draw or max_bytes):
-            raise selection.OptionError("--draws, --draw and --max-bytes need --sweep SEED")
+    with concluding(plot, saved or []) as records:
+        if saved:
+            records += read(saved, filters, is_shown=not plot)
+            return
         place = selection.choose_device(device and device.value)
         if threads is not None:
-            run.set_threads(threads)
+            selection.choose_threads(threads)
         if accelerate:
-            if peers or kind or sweep is not None or shard != "1/1":
-                raise selection.OptionError(
-                    "--accelerate takes no --peers, --kind, --sweep or --shard"
-                )
-            run.run_takeovers(filters or [], place, seconds, json)
+            run_takeovers(filters, place, seconds, output)
             return
         if sweep is None:
-            problems = selection.choose_cases(filters or [], place)
+            problems = selection.choose_cases(filters, place)
         else:
             cap = MOST_BYTES[place] if max_bytes is None else selection.parse_bytes(max_bytes)
             count = draws or DEFAULT_DRAWS
-            problems = selection.choose_draws(filters or [], sweep, count, draw or [], cap)
+            problems = selection.choose_draws(filters, sweep, count, draw or [], cap)
         ours = selection.choose_kinds(kind and kind.value, place)
         rivals = selection.choose_peers(peers, place, sweeping=sweep is not None)
+        problems = selection.take_shard(selection.runnable(problems, ours), shard)
         race = Race(place, ours, rivals, seconds, floors=sweep is None)
-        correct = run.run(
-            race, selection.take_shard(selection.runnable(problems, ours), shard), sweep, json
-        )
-    except selection.OptionError as error:
-        typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(2) from None
-    if not correct:
+        records.append(run(race, problems, sweep, output))
+
+
+def refuse_others(ctx: typer.Context, option: str, *allowed: str) -> None:
+    for own in ctx.command.params:
+        is_given = ctx.params[str(own.name)] not in (own.default, None, (), [])
+        if is_given and own.opts[0] not in (option, "filters", *allowed):
+            raise ValueError(f"{option} takes no {own.opts[0]}")
+
+
+@contextlib.contextmanager
+def concluding(path: Path | None, sources: Sequence[Path]) -> Iterator[list[Record]]:
+    """Takes the records, then draws them if asked to, and exits with 1 if any holds a fault."""
+    records: list[Record] = []
+    if path:
+        # A missing extra or a bad path should fail before the work, not after.
+        from opsmith.bench import chart
+
+        format = chart.format_of(path)
+        with replacing(path, keep=sources) as file:
+            yield records
+            file.write(chart.render(records, format))
+        typer.echo(f"Drew {path}", err=True)
+    else:
+        yield records
+    if any(case.faults for each in records for case in each.cases):
         raise typer.Exit(1)
+
+
+def save(content: Any, output: Path | None) -> None:
+    if output and output != STDOUT:
+        with replacing(output) as file:
+            file.write(json.dumps(content, indent=1).encode() + b"\n")
+
+
+def show(results: Record) -> None:
+    typer.echo(report(results, shutil.get_terminal_size().columns))
+
+
+def read(paths: Sequence[Path], filters: Sequence[str], is_shown: bool) -> list[Record]:
+    records = [record.load(path) for path in paths]
+    names = list(dict.fromkeys(case.name for each in records for case in each.cases))
+    chosen = selection.matching(names, filters, "case")
+    for each in records:
+        each.cases = [case for case in each.cases if case.name in chosen]
+        if is_shown:
+            show(each)
+    return records
+
+
+def run(race: Race, problems: Sequence[Problem], seed: int | None, output: Path | None) -> Record:
+    """Race the problems in turn. A run that is interrupted still saves and shows what it has."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    ours, peers = ([library.name for library in side] for side in (race.ours, race.peers))
+    hardware = machine.hardware(race.device)
+    results = Record(race.device, ours, peers, race.seconds, seed, None, hardware)
+    save(results.content(), output)  # a bad path should fail before the work, not after
+    if race.seconds:
+        results.copy_gb_per_s = copy_bandwidth(race.device)
+    console = Console(stderr=True)
+    # Redrawn between problems only: a refreshing thread would disturb the timings.
+    progress = Progress(
+        *Progress.get_default_columns()[:2],
+        MofNCompleteColumn(),
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+    try:
+        with progress:
+            task = progress.add_task("", total=len(problems))
+            for done, problem in enumerate(problems):
+                progress.update(task, completed=done, description=problem.name, refresh=True)
+                results.cases.append(race.run(problem))
+                if output:
+                    save(results.content(), output)
+    finally:
+        if output == STDOUT:
+            print_json(results.content())
+        else:
+            show(results)
+    return results
+
+
+def run_takeovers(filters: Sequence[str], device: str, seconds: float, output: Path | None) -> None:
+    if not installed("torch"):
+        raise ValueError(f"--accelerate {selection.NEEDS_PYTORCH}")
+    from opsmith.bench import takeovers
+
+    chosen = selection.matching(list(takeovers.CASES), filters, "operator")
+    rows: list[dict[str, Any]] = []
+    content = {"hardware": machine.hardware(device), "versions": machine.versions(), "rows": rows}
+    save(content, output)
+    # The rows show the progress, so beside JSON they go to stderr.
+    typer.echo(takeovers.heading(device), err=output == STDOUT)
+    for row in takeovers.measure([n for n in takeovers.CASES if n in chosen], device, seconds):
+        typer.echo(row, err=output == STDOUT)
+        rows.append(asdict(row))
+        save(content, output)
+    if output == STDOUT:
+        print_json(content)

@@ -5,6 +5,7 @@ import difflib
 import functools
 import importlib
 import json
+import os
 import runpy
 import sys
 import traceback
@@ -15,16 +16,26 @@ from typing import Any
 import typer
 
 import opsmith
+from opsmith.graph.adapter import printable
 from opsmith.ops.declaration import Declaration
 from opsmith.toolchain.plans import declaration_of, declarations
 
 
 @contextlib.contextmanager
 def one_line_errors() -> Iterator[None]:
+    """Models, array libraries and compilers each raise their own kinds of error, so take all."""
     try:
         yield
-    except (ImportError, IndexError, MemoryError, OSError, TypeError, ValueError) as error:
-        typer.echo(f"Error: {error}", err=True)
+    except (typer.Exit, BrokenPipeError):  # Typer ends these quietly
+        raise
+    except Exception as error:
+        message = str(error) or type(error).__name__
+        if hasattr(error, "format_message"):  # a bad option, which only this form names
+            message = error.format_message()
+        elif isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}"
+        notes = getattr(error, "__notes__", ())
+        typer.echo(f"Error: {printable(' '.join([message, *notes]))}", err=True)
         raise typer.Exit(2) from None
 
 
@@ -75,6 +86,30 @@ def print_json(content: Any) -> None:
 
 def print_table(rows: Sequence[Sequence[Any]]) -> None:
     """Whole cells at any width of terminal, so that the lines can be searched."""
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    for row in rows:
-        typer.echo("  ".join(map(str.ljust, map(str, row), widths)).rstrip())
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@contextlib.contextmanager
+def replacing(path: Path, keep: Sequence[Path] = ()) -> Iterator[Any]:
+    """A new file that takes the place of `path` once the block has succeeded."""
+    target = path.resolve()
+    if target.exists() and not target.is_file():
+        raise ValueError(f"{path} is not a regular file, so it cannot be the output")
+    if target.exists() and any(map(target.samefile, keep)):
+        raise ValueError(f"{path} is read by this run; the output must be another file")
+    draft = target.with_name(f".opsmith-{os.urandom(8).hex()}")
+    try:
+        file = draft.open("xb")
+    except OSError as error:
+        raise ValueError(f"cannot write {path}: {error.strerror}") from None
+    try:
+        with file:
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            yield file
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

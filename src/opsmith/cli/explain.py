@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from opsmith.cli import common, graph
+from opsmith.cli import common
 from opsmith.core import dtypes
 from opsmith.core.errors import naming
 from opsmith.core.spec import TensorSpec
@@ -71,7 +71,7 @@ def plan_of(
 
 def explain(
     function: Annotated[
-        str, Argument(metavar="FUNCTION", help="A name, FILE.py:NAME, or a model file.")
+        str, Argument(metavar="FUNCTION", help="A name, FILE.py:NAME, or a MindIR or ONNX file.")
     ],
     arguments: Annotated[
         list[str] | None,
@@ -92,24 +92,24 @@ def explain(
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the plan as JSON.")] = False,
 ) -> None:
-    """Show how a call is planned: outputs, tiling key, tiling data and workspace. Nothing runs.
+    """Show how a call is planned, or what a model holds. Nothing runs.
+
+    A plan has outputs, a tiling key, tiling data and a workspace.
 
     \b
     opsmith explain logit 'float16[8,4096]' eps=1e-6
     opsmith explain top_k f32:64x128256 50 --device cuda
     opsmith explain masked_fill 'bf16[4,128]' 'bool[128]' -1 --chip ascend910b
-    opsmith explain model.onnx
+    opsmith explain model.mindir
     """
     is_file = Path(function).suffix or "/" in function or Path(function).is_file()
     if is_file and not re.fullmatch(r".+:\w+|opsmith\.\w+", function):
-        with common.one_line_errors():
-            if arguments or device or chip:
-                raise ValueError("a model file takes no arguments, --device or --chip")
-        graph.explain_model(Path(function), as_json)
+        if arguments or device or chip:
+            raise ValueError("a model file takes no arguments, --device or --chip")
+        explain_model(Path(function), as_json)
         return
     device = device or ("npu" if chip else "cpu")
-    with common.one_line_errors():
-        plan = plan_of(common.operator_named(function), arguments or [], device, chip)
+    plan = plan_of(common.operator_named(function), arguments or [], device, chip)
     if as_json:
         common.print_json(described(plan))
     else:
@@ -142,3 +142,37 @@ def show(plan: Plan) -> None:
         typer.echo(f"\n{launch['kernel']}, grid {launch['grid']}")
         given = [(f"  {name}", v) for name, v in launch["arguments"].items() if v is not None]
         common.print_table(given)
+
+
+def explain_model(path: Path, as_json: bool) -> None:
+    """Show each node of a model, what it was adapted to, and its shapes."""
+    from opsmith.graph import explain, load
+
+    report = explain.explain(load(path))
+    if as_json:
+        common.print_json(report)
+        return
+
+    def arguments(node: dict[str, Any]) -> str:
+        marked = node["inputs"] | {f"@{name}": value for name, value in node["attributes"].items()}
+        return ", ".join(f"{name}={listed(value)}" for name, value in marked.items())
+
+    def listed(value: Any) -> str:
+        return f"[{', '.join(map(listed, value))}]" if isinstance(value, tuple) else str(value)
+
+    def results(node: dict[str, Any]) -> str:
+        return ", ".join(f"{value['name']} {value['type']}" for value in node["outputs"])
+
+    def ends(side: str) -> list[tuple[str, str]]:
+        return [(side, "type"), *((value["name"], value["type"]) for value in report[f"{side}s"])]
+
+    nodes = [
+        (n["name"], n["operator"], n["type"], n["runs"], results(n), arguments(n))
+        for n in report["nodes"]
+    ]
+    heading = "node", "operator", "adapted to", "runs", "results", "inputs, @attributes"
+    common.print_table(ends("input"))
+    typer.echo()
+    common.print_table([heading, *nodes])
+    typer.echo()
+    common.print_table(ends("output"))

@@ -28,7 +28,7 @@ def ops(
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the table as JSON.")] = False,
 ) -> None:
-    """List the operators, with the dtypes of data that they take on each target.
+    """List the operators, with their dtypes on each target.
 
     "all" is bool, int8 to int64, uint8 to uint64, float16, bfloat16, float32 and float64.
     "numbers" leaves out bool. A chip's row is what CANN allows, not what has run there.
@@ -39,10 +39,9 @@ def ops(
     """
     from opsmith.toolchain import contents
 
-    with common.one_line_errors():
-        chosen = [*map(common.operator_named, functions or [])] or common.built_in().values()
-        targets = [contents.find_target(name) for name in target or contents.target_names()]
-        wanted = dtype and dtypes.as_dtype(dtype, "--dtype")
+    chosen = [*map(common.operator_named, functions or [])] or common.built_in().values()
+    targets = [contents.find_target(name) for name in target or contents.target_names()]
+    wanted = dtype and dtypes.as_dtype(dtype, "--dtype")
     table: dict[str, dict[str, list[str]]] = {}
     for declaration in chosen:
         for found, chip in targets:
