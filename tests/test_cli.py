@@ -122,7 +122,7 @@ def test_a_bad_option_is_one_line(options, message):
     [
         (["--nothing"], "--nothing"),
         (["nothing"], "No such command"),
-        (["build", "logit"], "--output"),
+        (["run", "model.onnx", "inputs.npz"], "--output"),
         (["bench", "--device", "tpu"], "--device"),
         (["bench", "--plot", "top_k"], "must end in .png, .svg or .pdf"),
         (["bench", "--plot", "missing/chart.png"], "cannot write missing/chart.png"),

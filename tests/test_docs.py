@@ -62,7 +62,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def succeeds(*arguments):
-    process = run_python(*arguments)
+    process = run_python(*arguments, TRITON_INTERPRET=0)
     assert process.returncode == 0, f"{arguments}\n{process.stdout}{process.stderr}"
 
 
@@ -71,7 +71,8 @@ def try_command(name, *arguments):
     if name == "bench" and not {"--from", "--help"} & set(arguments):
         COMMANDS[name].make_context(name, list(arguments))
     else:
-        succeeds("-m", "opsmith", name, *arguments, *["--no-tuned"] * (name == "build"))
+        is_long = name == "build" and "--upgrade" not in arguments
+        succeeds("-m", "opsmith", name, *arguments, *["--no-tuned"] * is_long)
 
 
 def test_blocks_are_found_on_their_own_lines():
@@ -101,14 +102,13 @@ def test_the_commands_of_a_page_run(page, folder):
 
 @pytest.mark.parametrize("name", ["", *COMMANDS])
 def test_the_examples_of_a_command_run(name, folder):
-    """`build` names files of the user's own, and its options are those of its page."""
     own = COMMANDS[name] if name else get_command(app)
     shutil.copy("tests/data/mindir/moe_routing.mindir", "model.mindir")
     shutil.copy("tests/data/mindir/moe_routing.npz", "inputs.npz")
+    formula = "import opsmith\n@opsmith.elementwise\ndef hard_clip(x): return min(max(x, -1), 1)"
+    (folder / "my_ops.py").write_text(formula)
     examples = commands_in(own.help.partition("\b")[2])
     assert examples
     for arguments in examples:
-        if name == "build":
-            own.make_context(name, arguments[1:])
-        elif HAS_GPU or name != "run" or "cuda" not in arguments:
+        if HAS_GPU or name != "run" or "cuda" not in arguments:
             try_command(*arguments)

@@ -28,7 +28,6 @@ ATTRIBUTES = {
     "eps": 0.2,
     "lambd": 0.3,
     "bias": 0.1,
-    "value": -2.0,
     "exclusive": True,
     "reverse": False,
     "largest": False,
@@ -63,6 +62,7 @@ def arguments(convert=np.asarray, index="int64"):
     shapes = {"x": (4, 4), "y": (4, 4), "dy": (4, 4), "v": (3, 4), "updates": 3, "part": (3, 2)}
     arrays = {name: random(shape) for name, shape in shapes.items()}
     arrays |= {"mask": random((4, 4)) < 0.5, "on": np.float32(3), "off": np.float32(-1)}
+    arrays["value"] = np.float32(-2)
     indices = {"indices": [2, 0, 1], "ids": [3, 0, 2, 1], "points": [[0, 3], [2, 1], [0, 3]]}
     indices["index"] = random((4, 4)) * 4
     arrays |= {name: np.array(items, index) for name, items in indices.items()}
