@@ -1,6 +1,7 @@
-"""Fixtures that run a test once per kind of array."""
+"""Fixtures that run a test once per kind of array, and the tally of the random search."""
 
 import os
+from collections import Counter, defaultdict
 
 import pytest
 
@@ -43,3 +44,29 @@ def torch_kind(request):
 def mutable_kind(request):
     """The kinds whose own arrays and views can be changed in place."""
     return kinds.named(request.param)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """What test_random.py has covered, over all workers."""
+    counts, found = defaultdict(Counter), defaultdict(lambda: defaultdict(set))
+    for report in (*terminalreporter.getreports("passed"), *terminalreporter.getreports("failed")):
+        if search := dict(getattr(report, "user_properties", ())).get("search"):
+            kind, own_counts, own_found = search
+            counts[kind].update(own_counts)
+            for name, items in own_found.items():
+                found[kind][name].update(map(tuple, items))
+    for kind, own in counts.items():
+        binaries = Counter(name for name, _ in found[kind]["binaries"])
+        lines = [
+            f"{own['cases']} cases, {own['refusals']} of them with a bad index or value, "
+            f"from {own['calls']} random calls and {own['stretched']} sizes of variants",
+            f"{binaries.total()} binaries of {len(binaries)} kernels: "
+            + ", ".join(f"{name} {count}" for name, count in sorted(binaries.items())),
+        ]
+        for level, name in enumerate(("kernels", "compiled constants", "grids")):
+            crossed, seen = (
+                [b for b in found[kind][s] if b[0] == level] for s in ("crossed", "boundaries")
+            )
+            lines += [f"{len(crossed)} of {len(seen)} boundaries between {name}"] * bool(seen)
+        terminalreporter.section(f"random search on {kind}")
+        terminalreporter.line("\n".join(lines))

@@ -59,13 +59,17 @@ def assert_matches(actual, expected, function=None):
         np.testing.assert_array_equal(*signs, "the signs of zeros differ")
 
 
+def owner_of(array):
+    while getattr(array, "base", None) is not None:
+        array = array.base
+    return array
+
+
 def stored(array):
     """New memory, as bytes, with `array` in it at its own strides; and its first item's offset."""
     if not array.size:
         return np.zeros(0, np.uint8), 0
-    owner = array
-    while getattr(owner, "base", None) is not None:
-        owner = owner.base
+    owner = owner_of(array)
     low, high = byte_bounds(array)
     start = owner.ctypes.data if isinstance(owner, np.ndarray) else low
     memory = np.full(high - start, PADDING, np.uint8)
@@ -86,9 +90,17 @@ class Kind:
     def put(self, array):
         """A copy of a NumPy array as this kind, with as much of its layout as the kind allows."""
         memory, offset = stored(array)
-        if not array.size:
-            return array.copy()
-        return np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
+        return self.view(self.upload(memory), offset, array)
+
+    def upload(self, memory):
+        """NumPy's bytes as this kind's."""
+        return memory
+
+    def view(self, memory, offset, like):
+        """An array in uploaded bytes, with the dtype, shape and strides of a NumPy array."""
+        if not like.size:
+            return like.copy()
+        return np.ndarray(like.shape, like.dtype, memory, offset, like.strides)
 
     def get(self, array):
         return array
@@ -162,18 +174,22 @@ class Torch(Kind):
         self.device, self.is_gpu = device, device != "cpu"
 
     def put(self, array):
-        dtype = getattr(torch, array.dtype.name)
-        if not array.size:
-            return torch.empty(array.shape, dtype=dtype, device=self.device)
         backwards = tuple(axis for axis, stride in enumerate(array.strides) if stride < 0)
         if backwards:  # PyTorch has no negative strides, so the items move instead
-            forwards = np.flip(super().put(array), backwards)
+            forwards = np.flip(named("numpy").put(array), backwards)
             forwards[...] = array
             array = forwards
-        memory, offset = stored(array)
-        items = torch.from_numpy(memory).to(self.device, copy=True).view(dtype)
-        strides = [stride // array.itemsize for stride in array.strides]
-        return items.as_strided(array.shape, strides, offset // array.itemsize)
+        return super().put(array)
+
+    def upload(self, memory):
+        return torch.from_numpy(memory).to(self.device, copy=True)
+
+    def view(self, memory, offset, like):
+        dtype = getattr(torch, like.dtype.name)
+        if not like.size:
+            return torch.empty(like.shape, dtype=dtype, device=self.device)
+        strides = [stride // like.itemsize for stride in like.strides]
+        return memory.view(dtype).as_strided(like.shape, strides, offset // like.itemsize)
 
     def get(self, array):
         if array.dtype == torch.bfloat16:
@@ -218,12 +234,13 @@ class CuPy(Kind):
         super().__init__(name)
         self.cupy = pytest.importorskip("cupy")
 
-    def put(self, array):
-        if not array.size:
-            return self.cupy.empty(array.shape, array.dtype)
-        memory, offset = stored(array)
-        first = self.cupy.asarray(memory).data + offset
-        return self.cupy.ndarray(array.shape, array.dtype, first, array.strides)
+    def upload(self, memory):
+        return self.cupy.asarray(memory)
+
+    def view(self, memory, offset, like):
+        if not like.size:
+            return self.cupy.empty(like.shape, like.dtype)
+        return self.cupy.ndarray(like.shape, like.dtype, memory.data + offset, like.strides)
 
     def get(self, array):
         return array.view(f"u{array.itemsize}").get().view(array.dtype)

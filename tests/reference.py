@@ -1,5 +1,6 @@
-"""The 29 functions in plain NumPy, for valid arguments.
+"""The 29 functions in plain NumPy, for valid shapes and attributes.
 
+An index out of range is an IndexError, and a fill value that does not fit is a ValueError.
 Float arithmetic runs in float64 and rounds once. Nothing here changes its inputs: the inplace
 functions return what `x` would hold afterwards.
 """
@@ -31,7 +32,13 @@ def limits(dtype):
 def wide(x):
     """A row-major copy: floats as float64, and integers as they are, so that they wrap."""
     x = np.asarray(x)
-    return x.astype(np.float64 if is_float(x.dtype) else x.dtype, order="C")
+    return x.astype(np.float64 if is_float(x.dtype) and x.itemsize < 8 else x.dtype, order="C")
+
+
+@quiet
+def precise(x):
+    """Floats with digits to spare."""
+    return x.astype(np.longdouble) if x.dtype == np.float64 else wide(x)
 
 
 @quiet
@@ -48,17 +55,47 @@ def dtype_of(*values):
     return np.dtype("bool" if all(isinstance(value, bool) for value in values) else "int64")
 
 
+@quiet
 def scalar_for(x, value):
     """An attribute at the precision that arithmetic on `x` has."""
     return np.float64(value) if x.dtype == np.float64 else np.float32(value)
 
 
 def positions(indices):
+    """As int64. An unsigned index beyond that stays too large for any axis."""
+    indices = np.asarray(indices)
+    if indices.dtype == np.uint64:
+        indices = np.minimum(indices, np.uint64(2**63 - 1))
     return np.asarray(indices).astype(np.int64)
 
 
+def within(indices, bounds):
+    indices, bounds = positions(indices), np.array(bounds)
+    if ((indices < -bounds) | (indices >= bounds)).any():
+        raise IndexError
+    return indices
+
+
+@quiet
+def converted(value, dtype):
+    value = np.asarray(value)
+    if value.dtype == dtype:
+        return value
+    if np.dtype(dtype).kind == "b":
+        return np.asarray(wide(value) != 0)
+    low, high = limits(dtype)
+    for item in np.unique(wide(value)).tolist():  # Python compares integers and floats exactly
+        if math.isfinite(item):
+            fits = low <= (item if is_float(dtype) else int(item)) <= high
+        else:
+            fits = is_float(dtype)
+        if not fits:
+            raise ValueError
+    return rounded(wide(value), dtype)
+
+
 def masked_fill(x, mask, value):
-    return np.where(mask, rounded(wide(value), x.dtype), x)
+    return np.where(mask, converted(value, x.dtype), x)
 
 
 def select(condition, x1, x2):
@@ -67,25 +104,33 @@ def select(condition, x1, x2):
 
 
 @quiet
-def logit(x, eps=None):
-    z = wide(x)
+def exact_logit(x, eps=None):
+    """This and the next two give the result before it is rounded, with digits to spare."""
+    z = precise(x)
     if eps is not None and eps >= 0:
         eps = scalar_for(x, eps)
         z = np.where(z < eps, eps, np.where(z > 1 - eps, 1 - eps, z))
-    return rounded(np.log(z / (1 - z)), x.dtype)
+    return np.where(z < 0.25, np.log(z / (1 - z)), np.log1p((2 * z - 1) / (1 - z)))
 
 
 @quiet
-def logit_grad(x, dy, eps=None):
-    z = wide(x)
+def exact_logit_grad(x, dy, eps=None):
+    z = precise(x)
     eps, outside = (0, np.nan) if eps is None or eps < 0 else (scalar_for(x, eps), 0)
-    return rounded(np.where((z < eps) | (z > 1 - eps), outside, wide(dy) / (z * (1 - z))), x.dtype)
+    return np.where((z < eps) | (z > 1 - eps), outside, wide(dy) / (z * (1 - z)))
 
 
 @quiet
-def shrink(x, lambd=0.5, bias=0.0):
-    z, lambd = wide(x), scalar_for(x, lambd)
-    return rounded(np.select([z > lambd, z < -lambd, z != z], [z - bias, z + bias, z]), x.dtype)
+def exact_shrink(x, lambd=0.5, bias=0.0):
+    z, lambd, bias = precise(x), scalar_for(x, lambd), scalar_for(x, bias)
+    return np.select([z > lambd, z < -lambd, z != z], [z - bias, z + bias, z])
+
+
+def rounding(exact):
+    return lambda x, *args, **kwargs: rounded(exact(x, *args, **kwargs), x.dtype)
+
+
+logit, logit_grad, shrink = map(rounding, (exact_logit, exact_logit_grad, exact_shrink))
 
 
 @quiet
@@ -107,7 +152,7 @@ def cumprod(x, axis=0, exclusive=False, reverse=False):
 
 
 def gather(x, indices, axis=0, batch_dims=0):
-    indices, axis = positions(indices), axis % x.ndim
+    indices, axis = within(indices, x.shape[axis]), axis % x.ndim
     batch = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
     out = np.empty(x.shape[:axis] + indices.shape[batch:] + x.shape[axis + 1 :], x.dtype)
     if out.size:
@@ -117,11 +162,12 @@ def gather(x, indices, axis=0, batch_dims=0):
 
 
 def gather_nd(x, indices):
-    return np.array(x[tuple(np.moveaxis(positions(indices), -1, 0))])
+    indices = within(indices, x.shape[: np.shape(indices)[-1]])
+    return np.array(x[tuple(np.moveaxis(indices, -1, 0))])
 
 
 def gather_d(x, dim, index):
-    index = positions(index)
+    index = within(index, x.shape[dim])
     coordinates = list(np.indices(index.shape, sparse=True))
     coordinates[dim] = index
     return x[tuple(coordinates)]
@@ -137,7 +183,7 @@ def combine(ufunc, out, rows, values, rank=1):
 
 
 def scatter_nd_add(x, indices, updates):
-    indices = positions(indices)
+    indices = within(indices, x.shape[: np.shape(indices)[-1]])
     rows = np.zeros(indices.shape[:-1], np.int64)
     for size, coordinate in zip(x.shape, np.moveaxis(indices, -1, 0), strict=False):
         rows = rows * size + np.where(coordinate < 0, coordinate + size, coordinate)
@@ -159,7 +205,7 @@ def inplace_sub(x, indices, v):
 
 def inplace_update(x, indices, v):
     last = np.full(len(x), -1)
-    np.maximum.at(last, positions(indices), np.arange(len(indices)))
+    np.maximum.at(last, within(indices, len(x)), np.arange(len(indices)))
     out = x.copy()
     out[last >= 0] = np.asarray(v, x.dtype)[last[last >= 0]]
     return out
@@ -167,6 +213,8 @@ def inplace_update(x, indices, v):
 
 def segments(ufunc, start, empty, x, segment_ids, num_segments):
     ids = positions(segment_ids)
+    if (ids >= num_segments).any():
+        raise IndexError
     items = wide(x)
     out = np.full((num_segments, *x.shape[ids.ndim :]), empty, items.dtype)
     out[ids[ids >= 0]] = start
@@ -210,7 +258,7 @@ def in_top_k(predictions, targets, k):
     own = scores[rows, targets[rows]]
     above = (scores[rows] > own[:, None]) | np.isnan(scores[rows])
     out = np.zeros(len(scores), bool)
-    out[rows] = np.isfinite(own) & (above.sum(axis=1) < k)
+    out[rows] = np.isfinite(own) & (above.sum(axis=1) < min(k, scores.shape[1]))
     return out
 
 
@@ -224,7 +272,7 @@ def range(start, limit, delta=1, *, dtype=None, device=None):
     dtype = dtype_of(start, limit, delta) if dtype is None else dtype
     start, limit, delta = numbers = [wide(value).item() for value in (start, limit, delta)]
     if any(isinstance(number, float) for number in numbers):
-        count = math.ceil((limit - start) / delta)
+        count = math.ceil(max((limit - start) / delta, 0))
         return rounded(start + np.arange(count, dtype=np.float64) * delta, dtype)
     return np.array(builtins.range(start, limit, delta), dtype)
 

@@ -1,32 +1,19 @@
-"""The general variants, which bundles fall back on, keep every promise of the tuned ones."""
+"""The general variants, which bundles fall back on, keep every promise of the tuned ones.
 
-import os
-import zlib
+test_random.py gives them random calls.
+"""
 
 import numpy as np
 import pytest
 import reference
+from guarded import forget_plans
 from kinds import HAS_GPU, assert_matches
-from random_calls import CALLS, Draw
-from test_random import by_index
 
 from opsmith.families.launch import Target
-from opsmith.runtime import devices, eager
+from opsmith.runtime import devices
 
-EVERY_DTYPE = "OPSMITH_TEST_ROUNDS" in os.environ
-DTYPES = [
-    (function, dtype)
-    for function, (dtypes, _) in CALLS.items()
-    for dtype in dtypes
-    if EVERY_DTYPE or np.dtype(dtype) == np.float32
-]
 random = np.random.default_rng(0)
 F32 = np.float32
-
-
-def forget_plans():
-    for function in eager.functions.values():
-        function.forget()
 
 
 @pytest.fixture
@@ -39,18 +26,6 @@ def general(device_kind, monkeypatch):
     forget_plans()
     yield device_kind
     forget_plans()
-
-
-@pytest.mark.parametrize(("function", "dtype"), DTYPES)
-def test_random_calls_match_the_reference(general, function, dtype):
-    for number in range(int(os.environ.get("OPSMITH_TEST_ROUNDS", "2"))):
-        draw = Draw(zlib.crc32(f"general {function} {dtype} {number}".encode()), dtype)
-        arguments = CALLS[function][1](draw)
-        expected = getattr(reference, function)(*arguments)
-        actual = general.call(function, *arguments)
-        if function == "top_k" and not arguments[2]:
-            actual, expected = by_index(actual, arguments[3]), by_index(expected, arguments[3])
-        assert_matches(actual, expected, function)
 
 
 def counts(*shape):

@@ -1,15 +1,27 @@
-"""Wrong answers that users have met in other libraries' versions of these operators."""
+"""Wrong answers that users have met in other libraries' versions of these operators.
+
+Those of gradients, repeats, threads and streams are in test_gradients.py, test_repeatability.py and
+test_streams.py. test_random.py looks for faults of values, layouts and indices in every variant.
+"""
 
 import itertools
+import re
+from collections import Counter
 
 import numpy as np
 import pytest
 import reference
 import torch
-from kinds import assert_matches
+import variants
+from boundaries import Stretchable
+from kinds import assert_matches, named, needs_gpu
 from numpy import inf, nan
+from planning import H100
+from random_calls import NUMBERS
 
 import opsmith
+from opsmith.families.launch import Target
+from opsmith.runtime.plan import kernel_of
 
 
 def f16(values):
@@ -250,3 +262,118 @@ def test_a_busy_place_among_many_keeps_its_digits(real_kind):
     totals = real_kind.call("unsorted_segment_sum", tenths, ids, 900_000)
     assert totals[77] == pytest.approx(100_000, rel=1e-5)
     assert np.count_nonzero(totals) == 1
+
+
+@pytest.mark.parametrize("function", SUMS_OF_4096)
+def test_float32_scatters_pass_two_to_the_24(real_kind, function):
+    def longer(value):
+        if not isinstance(value, np.ndarray):
+            return value
+        value = value.astype(np.float32) if value.dtype == np.float16 else value
+        return (
+            np.broadcast_to(value[:1], (20_000_000, *value.shape[1:])) if value.size > 1 else value
+        )
+
+    assert real_kind.call(function, *map(longer, SUMS_OF_4096[function])) == 20_000_000
+
+
+@pytest.mark.parametrize("shape", [(3000,), (3000, 2), (3000, 70), (40, 3000), (150_000,)])
+def test_running_totals_do_not_stick_in_any_variant(real_kind, shape):
+    axis = int(np.argmax(shape))
+    x = np.ones(shape, np.float32)
+    np.moveaxis(x, axis, 0)[0] = 2**24
+    # A GPU adds a tile as a tree in float32, each of whose levels may round.
+    np.testing.assert_allclose(
+        real_kind.call("cumsum", x, axis), reference.cumsum(x, axis), rtol=2e-6
+    )
+
+
+@pytest.mark.parametrize("dtype", NUMBERS)
+def test_every_stored_number_that_overflows_names_the_limit(dtype):
+    x, mask, high = np.ones(1, dtype), np.ones(1, bool), reference.limits(dtype)[1]
+    beyond = 2 * int(high)
+    calls = [
+        lambda: opsmith.masked_fill(x, mask, beyond),
+        lambda: opsmith.select(mask, x, beyond),
+        lambda: opsmith.one_hot([0], 2, beyond, 0, dtype=dtype),
+        lambda: opsmith.one_hot([0], 2, x[0], beyond),
+        lambda: opsmith.inplace_update(x, [0], [beyond]),
+        lambda: opsmith.scatter_nd_add(x, [[0]], [beyond]),
+        lambda: opsmith.range(0, beyond, beyond * 3 // 4, dtype=dtype),
+    ]
+    for call in calls[: -1 if dtype == "float64" else None]:  # such a bound is not finite
+        with pytest.raises(ValueError, match=re.escape(repr(high))):
+            call()
+
+
+ROWS, ROW_IDS, POINTS = np.arange(120).reshape(3, 40), i64([2, 0, 2]), i64([[2, 39], [0, 1]])
+FAR_APART = {
+    "masked_fill": lambda x: (x, ROWS % 3 == 0, x[:, :1]),
+    "one_hot": lambda x: (x, 130),
+    "tile": lambda x: (x, [2, 2]),
+    "reverse": lambda x: (x, [0, 1]),
+    "strided_slice": lambda x: (x, [2, 1], [0, 40], [-1, 3]),
+    "strided_slice_grad": lambda x: (x, [3, 80], [0, 1], [3, 80], [1, 2]),
+    "gather": lambda x: (x, ROW_IDS.astype(np.int32)),
+    "gather_nd": lambda x: (x, POINTS.astype(np.int8)),
+    "gather_d": lambda x: (x, 1, x[:1]),
+    "scatter_nd_add": lambda x: (x, ROW_IDS[:, None], x),
+    "inplace_add": lambda x: (x, ROW_IDS, ROWS.astype(np.int8)),
+    "inplace_update": lambda x: (x, ROW_IDS, ROWS.astype(np.int8)),
+    "unsorted_segment_max": lambda x: (x, x, 120),
+    "cumsum": lambda x: (x, 0),
+    "cumprod": lambda x: (x, 1, True, True),
+    "top_k": lambda x: (x, 2, True, 0),
+    "in_top_k": lambda x: (x, i64([39, 0, 38]), 2),
+}
+
+
+@pytest.mark.parametrize("stride", [2**30 + 16, 2**31 + 16], ids=["31 bits", "32 bits"])
+@pytest.mark.parametrize("function", FAR_APART)
+def test_few_items_whose_offsets_pass_32_bits(torch_kind, function, stride):
+    x = torch.empty_strided((3, 40), (stride, 1), dtype=torch.int8, device=torch_kind.device)
+    x.copy_(torch.from_numpy(ROWS))
+    given = [torch_kind.put(v) if isinstance(v, np.ndarray) else v for v in FAR_APART[function](x)]
+    result = torch_kind.run(function, *given)
+    actual = tuple(map(torch_kind.get, result)) if function == "top_k" else torch_kind.get(result)
+    assert_matches(actual, getattr(reference, function)(*FAR_APART[function](ROWS.astype(np.int8))))
+
+
+@pytest.mark.parametrize("target", [Target("cpu", 2), H100], ids=["cpu", "sm_90"])
+def test_a_hundred_lengths_need_a_handful_of_kernels_in_every_function(target):
+    calls = {call[0]: call for call in (make(2) for make in variants.CALLS.values())}
+    for function, arguments in calls.items():
+        call = Stretchable(target, *arguments)
+        plans = [call.plan(max(call.lengths()), n) for n in range(1000, 1101)]
+        steps = [step for plan in plans if plan for step in plan.launches]
+        kernels = Counter(k.name for k in {kernel_of(step, function, target) for step in steps})
+        assert max(kernels.values(), default=0) <= 6, function
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", variants.CALLS)
+def test_every_variant_replays_from_a_cuda_graph_on_new_data(name):
+    function, *arguments = variants.CALLS[name](H100.cores)
+    cuda = named("cuda")
+    given = [cuda.put(value) if isinstance(value, np.ndarray) else value for value in arguments]
+    tensors = [value for value in given if isinstance(value, torch.Tensor)]
+
+    def call():
+        result = getattr(opsmith, function)(*given, **({} if tensors else {"device": "cuda"}))
+        return result if isinstance(result, tuple) else (result,)
+
+    def words(tensor):
+        return tensor.view(getattr(torch, f"int{8 * tensor.itemsize}"))
+
+    call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        replayed = call()
+    for tensor in map(words, tensors):
+        tensor.copy_(tensor.flip(0))
+    before = [words(result).clone() for result in replayed]
+    expected = [words(result).clone() for result in call()]
+    for result, old in zip(replayed, before, strict=True):
+        words(result).copy_(old)  # undoes a call in place
+    graph.replay()
+    assert all(map(torch.equal, map(words, replayed), expected))
