@@ -14,9 +14,10 @@ from processes import ROOT, output_of, run_python
 from reference import BFLOAT16
 
 import opsmith
-from opsmith.graph import TYPES, Graph, InputError, adapter, passes, register, runner
+from opsmith.graph import TYPES, Graph, InputError, adapter, register
 from opsmith.graph.catalogue import OPERATOR_TYPES
 from opsmith.graph.explain import explain
+from opsmith.graph.running import passes, runner
 
 X = np.random.default_rng(0).random((4, 3), np.float32)
 IDS, POINTS, MASK = np.array([2, 0, 2, 1], "i4"), np.array([[3], [0]], "i4"), X > 0.5
@@ -499,9 +500,55 @@ def test_glue_keeps_the_value_of_a_number_and_of_nan(put):
     assert applied("Greater", x, -1).tolist() == [True, True]
     assert applied("Equal", x, 257).tolist() == [False, False]
     assert applied("Add", x, -1).tolist() == [0, 199]
+    assert applied("Pow", put(np.float32([-1, 1])), 2**24 + 1).tolist() == [-1, 1]
     with pytest.raises(ValueError, match="300 does not fit uint8"):
         applied("Clip", x, max=300)
     assert str(applied("Sign", put(np.float32([-2, np.nan]))).tolist()) == "[-1.0, nan]"
+
+
+def of_two(kind, type, x, y, is_constant):
+    graph = Graph()
+    graph.output(graph.add(type, graph.input("x"), y if is_constant else graph.input("y")))
+    return run(kind, graph, *[x, y][: 2 - is_constant])[0]
+
+
+def truncated(a, b):
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+ON_INTEGERS = {
+    "FloorDiv": lambda a, b: a // b if b else 0,
+    "FloorMod": lambda a, b: a % b if b else 0,
+    "TruncateDiv": lambda a, b: truncated(a, b) if b else 0,
+    "RealDiv": lambda a, b: truncated(a, b) if b else 0,
+    "TruncateMod": lambda a, b: a - b * truncated(a, b) if b else 0,
+    "Pow": lambda a, b: pow(a, b, 2**64) if b >= 0 else a ** (b % 2) * (abs(a) == 1),
+}
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.int64])
+@pytest.mark.parametrize("type", ON_INTEGERS)
+def test_integers_divide_alike_in_every_library(real_kind, type, dtype, is_constant):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    items = [n for n in (low, -7, -2, -1, 0, 1, 2, 7, high) if n >= low]
+    expected = [[ON_INTEGERS[type](a, b) % 2**64 for b in items] for a in items]
+    y = np.array(items, dtype)
+    actual = of_two(real_kind, type, y[:, None], y, is_constant)
+    np.testing.assert_array_equal(actual, np.array(expected, np.uint64).astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+@pytest.mark.parametrize("dtype", [np.float16, BFLOAT16, np.float32, np.float64])
+def test_an_integer_exponent_keeps_its_parity(real_kind, dtype, is_constant):
+    odd = np.array([2049, 2**24 + 1, 2**53 + 1, 2**63 - 1])
+    x = np.array([[-2], [-1], [-0.5], [-0.0], [2]], dtype)
+    for y, sign in ((odd, -1), (odd - 1, 1)):
+        grown = [sign * np.inf, sign, sign * 0.0, sign * 0.0, np.inf]
+        shrunk = [sign * 0.0, sign, sign * np.inf, sign * np.inf, 0]
+        for exponents, column in ((y, grown), (-y, shrunk)):
+            actual = of_two(real_kind, "Pow", x, exponents, is_constant)
+            assert actual.tobytes() == np.array([[n] * len(y) for n in column], dtype).tobytes()
 
 
 @pytest.mark.parametrize(

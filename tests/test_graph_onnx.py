@@ -17,7 +17,8 @@ from onnx.reference import ReferenceEvaluator
 from reference import BFLOAT16
 
 import opsmith
-from opsmith.graph import OnnxBackend, indexing, load, reference_ops
+from opsmith.graph import OnnxBackend, load, reference_ops
+from opsmith.graph.glue import indexing
 from opsmith.graph.onnx.table import ADAPTERS, OPERATORS
 from opsmith.runtime.eager import function
 
@@ -317,3 +318,10 @@ def test_the_backend_takes_and_gives_values_by_name():
 def test_an_integer_power_is_exact_with_an_unsigned_exponent():
     node = onnx.helper.make_node("Pow", ["x", "y"], ["z"])
     assert OnnxBackend.run_node(node, [np.int64([-3]), np.uint64([39])])[0].tolist() == [-(3**39)]
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint32, np.uint64])
+def test_a_large_odd_power_keeps_the_sign(dtype):
+    node = helper.make_node("Pow", ["x", "y"], ["z"])
+    (found,) = OnnxBackend.run_node(node, [np.float32([-2, -1]), np.array([2**24 + 1], dtype)])
+    assert (found.dtype, found.tolist()) == (np.float32, [-np.inf, -1])

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from opsmith.graph import glue
+from opsmith.graph.glue import arithmetic, libraries, shapes
 from opsmith.graph.nodes import NodeType, Port
 from opsmith.graph.trace import Tensor, call
 from opsmith.ops import copies, creation, elementwise, gathers, ranks, scans, scatters
@@ -20,7 +20,7 @@ def range_d(x: Tensor | None, dtype: Any, **bounds: Any) -> Any:
 def range_type() -> NodeType:
     """Its input only lends the result a dtype, so it may be left out."""
     plain = operator("RangeD", creation.range, "")
-    ports = {"x": Port("x", None, convert=glue.as_tensor), **plain.ports}
+    ports = {"x": Port("x", None, convert=shapes.as_tensor), **plain.ports}
     return replace(plain, function=range_d, ports=ports, inputs=("x",))
 
 
@@ -60,34 +60,35 @@ OPERATOR_TYPES = [
 
 
 def item_by_item(name: str) -> Callable[..., Tensor]:
-    if getattr(glue.TABLE[name].numpy, "nin", 1) == 1:
-        return lambda x: glue.elementwise(name, x)
-    return lambda x, y: glue.elementwise(name, x, y)
+    if getattr(libraries.TABLE[name].numpy, "nin", 1) == 1:
+        return lambda x: arithmetic.elementwise(name, x)
+    return lambda x, y: arithmetic.elementwise(name, x, y)
 
 
 GLUE: dict[str, Callable[..., Any]] = {
-    **{name: item_by_item(name) for name in glue.ELEMENTWISE},
-    **{name: partial(glue.reduce, name) for name in glue.REDUCTIONS},
-    **{name: partial(glue.arg_extreme, name) for name in ("ArgMax", "ArgMin")},
-    **{name: partial(glue.softmax, name) for name in ("Softmax", "LogSoftmax")},
-    "RealDiv": glue.real_div,
-    "TruncateDiv": glue.truncate_div,
-    "Clip": glue.clip,
-    "Relu": glue.relu,
-    "AddN": glue.joined("Add"),
-    "MatMul": glue.matmul,
-    "Cast": glue.cast,
-    "Reshape": glue.reshape,
-    "Flatten": glue.flatten,
-    "ExpandDims": glue.expand_dims,
-    "Squeeze": glue.squeeze,
-    "Transpose": glue.transpose,
-    "BroadcastTo": glue.broadcast_to,
-    "Fill": glue.fill,
-    "Concat": glue.concat,
-    "Stack": glue.stack,
-    "Shape": glue.shape_of,
-    "Identity": glue.identity,
+    **{name: item_by_item(name) for name in libraries.ELEMENTWISE},
+    **{name: partial(arithmetic.reduce, name) for name in libraries.REDUCTIONS},
+    **{name: partial(arithmetic.arg_extreme, name) for name in ("ArgMax", "ArgMin")},
+    **{name: partial(arithmetic.softmax, name) for name in ("Softmax", "LogSoftmax")},
+    "Pow": arithmetic.power,
+    "RealDiv": arithmetic.real_div,
+    "TruncateDiv": arithmetic.truncate_div,
+    "Clip": arithmetic.clip,
+    "Relu": arithmetic.relu,
+    "AddN": arithmetic.joined("Add"),
+    "MatMul": arithmetic.matmul,
+    "Cast": shapes.cast,
+    "Reshape": shapes.reshape,
+    "Flatten": shapes.flatten,
+    "ExpandDims": shapes.expand_dims,
+    "Squeeze": shapes.squeeze,
+    "Transpose": shapes.transpose,
+    "BroadcastTo": shapes.broadcast_to,
+    "Fill": shapes.fill,
+    "Concat": shapes.concat,
+    "Stack": shapes.stack,
+    "Shape": shapes.shape_of,
+    "Identity": shapes.identity,
 }
 
 # The adapters that users have registered, for every front end and for `Graph.add`.

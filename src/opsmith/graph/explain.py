@@ -4,10 +4,10 @@ import contextlib
 from collections import defaultdict
 from typing import Any
 
-from opsmith.graph import passes
 from opsmith.graph.arrays import describe
 from opsmith.graph.model import Graph
 from opsmith.graph.nodes import Node, Value, values_in
+from opsmith.graph.running import passes
 from opsmith.graph.trace import COPY, Tensor, Trace, map_leaves
 from opsmith.ops.attributes import plain
 

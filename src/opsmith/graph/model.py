@@ -13,10 +13,11 @@ import numpy as np
 from opsmith.core import dtypes
 from opsmith.core.errors import checked
 from opsmith.core.spec import TensorSpec
-from opsmith.graph import arrays, passes
+from opsmith.graph import arrays
 from opsmith.graph.catalogue import REGISTERED, TYPES
 from opsmith.graph.nodes import REQUIRED, Node, NodeType, Value, on_host, values_in
-from opsmith.graph.runner import Runner
+from opsmith.graph.running import passes
+from opsmith.graph.running.runner import Runner
 from opsmith.graph.trace import Tensor, Trace, leaves, literal, map_leaves
 from opsmith.runtime import devices
 from opsmith.runtime.arrays.dlpack import is_producer

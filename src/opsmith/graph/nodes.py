@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from opsmith.core.dtypes import DType
-from opsmith.graph import glue
+from opsmith.graph.glue import shapes
 from opsmith.graph.trace import Tensor, call, leaves, map_leaves
 from opsmith.ops import attributes
 from opsmith.ops.declaration import Declaration, Role
@@ -103,7 +103,7 @@ class NodeType:
         readers = declaration.attributes | dict.fromkeys(declaration.having(Role.BOUND), single)
         ports = {
             port: Port(
-                own, defaults.get(port, parameters[own].default), readers.get(own), glue.stacked
+                own, defaults.get(port, parameters[own].default), readers.get(own), shapes.stacked
             )
             for port, own in fed.items()
         }
@@ -121,7 +121,7 @@ class NodeType:
             reader = next(
                 filter(callable, getattr(parameter.annotation, "__metadata__", ())), reader
             )
-            convert = glue.as_tensor if parameter.annotation is Tensor else None
+            convert = shapes.as_tensor if parameter.annotation is Tensor else None
             ports[own] = Port(own, parameter.default, reader, convert)
         inputs = tuple(own for own, port in ports.items() if not port.reader)
         return NodeType(name, function, ports, inputs, tuple(outputs.split()))

@@ -1,6 +1,5 @@
 """MindSpore's primitives, and what each becomes."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
@@ -9,10 +8,12 @@ import numpy as np
 
 from opsmith.core import dtypes
 from opsmith.core.dtypes import FLOATS, INT32, INT64
-from opsmith.graph import glue, indexing, storage
+from opsmith.graph import storage
 from opsmith.graph.adapter import Adapter
 from opsmith.graph.catalogue import GLUE, OPERATOR_TYPES, TYPES
-from opsmith.graph.glue import cast, elementwise
+from opsmith.graph.glue import arithmetic, indexing, libraries, shapes
+from opsmith.graph.glue.arithmetic import elementwise
+from opsmith.graph.glue.shapes import cast
 from opsmith.graph.nodes import MOST_ITEMS, NodeType, single
 from opsmith.graph.trace import Tensor, call
 from opsmith.ops import attributes, copies, creation, ranks, scans, scatters
@@ -44,16 +45,16 @@ def top_k(**arguments: Any) -> Any:
 
 def masked_fill(x: Any, mask: Any, value: Any) -> Any:
     """A value that does not fit is cast, not refused: -1e9 in float16 is -inf."""
-    return call(maps.masked_fill, x, mask, cast(value, glue.as_tensor(x).dtype))
+    return call(maps.masked_fill, x, mask, cast(value, shapes.as_tensor(x).dtype))
 
 
 def select(condition: Any, x1: Any, x2: Any) -> Any:
-    return call(maps.select, condition, *glue.promoted(x1, x2))
+    return call(maps.select, condition, *shapes.promoted(x1, x2))
 
 
 def inplace_update(x: Any, indices: Any, v: Any) -> Any:
     """One index may come without a list."""
-    return call(scatters.inplace_update, x, glue.reshape(glue.as_tensor(indices), (-1,)), v)
+    return call(scatters.inplace_update, x, shapes.reshape(shapes.as_tensor(indices), (-1,)), v)
 
 
 def soft_shrink(x: Tensor, lambd: Real = 0.5) -> Any:
@@ -98,27 +99,27 @@ def cumsum_ext(x: Tensor, dim: Int, dtype: TypeId = None) -> Any:
 def reduce_ext(
     name: str, x: Tensor, axis: OptionalInts = None, keep_dims: Flag = False, dtype: TypeId = None
 ) -> Tensor:
-    return glue.reduce(name, totalled(x, dtype), axis, keep_dims)
+    return arithmetic.reduce(name, totalled(x, dtype), axis, keep_dims)
 
 
 def reduce_sum(
     x: Tensor, axis: OptionalInts = None, keep_dims: Flag = False, skip_mode: Flag = False
 ) -> Tensor:
-    return x if skip_mode and not axis else glue.reduce("ReduceSum", x, axis, keep_dims)
+    return x if skip_mode and not axis else arithmetic.reduce("ReduceSum", x, axis, keep_dims)
 
 
 def logical(name: str, x: Tensor, axis: OptionalInts = None, keep_dims: Flag = False) -> Tensor:
-    return glue.reduce(name, cast(x, dtypes.BOOL), axis, keep_dims)
+    return arithmetic.reduce(name, cast(x, dtypes.BOOL), axis, keep_dims)
 
 
 def arg_extreme(name: str, x: Tensor, axis: Int = -1, output_type: TypeId = INT32) -> Tensor:
-    return cast(glue.arg_extreme(name, x, axis), output_type)
+    return cast(arithmetic.arg_extreme(name, x, axis), output_type)
 
 
 def with_value(end: str) -> NodeType:
     def extreme(x: Tensor, axis: Int = 0, keep_dims: Flag = False) -> tuple[Tensor, Tensor]:
-        index = glue.arg_extreme(f"Arg{end}", x, axis, keep_dims)
-        return index, glue.reduce(f"Reduce{end}", x, (axis,), keep_dims)
+        index = arithmetic.arg_extreme(f"Arg{end}", x, axis, keep_dims)
+        return index, arithmetic.reduce(f"Reduce{end}", x, (axis,), keep_dims)
 
     return NodeType.of_function(f"Arg{end}WithValue", extreme, "index values")
 
@@ -129,16 +130,16 @@ def scaled(name: str, x: Any, y: Any, alpha: Number = 1) -> Tensor:
 
 def div_mod(x: Any, y: Any, *, rounding_mode: Any = None) -> Tensor:
     if rounding_mode == TRUNCATE:
-        return glue.truncate_div(x, y)
+        return arithmetic.truncate_div(x, y)
     return elementwise("Div" if rounding_mode is None else "FloorDiv", x, y)
 
 
 def bias_add(x: Tensor, bias: Tensor) -> Tensor:
-    return elementwise("Add", x, glue.reshape(bias, (-1, *[1] * (x.ndim - 2))))
+    return elementwise("Add", x, shapes.reshape(bias, (-1, *[1] * (x.ndim - 2))))
 
 
 def dense(x: Tensor, weight: Tensor, bias: Any = None) -> Tensor:
-    product = glue.matmul(x, weight, transpose_b=weight.ndim > 1)
+    product = arithmetic.matmul(x, weight, transpose_b=weight.ndim > 1)
     return product if bias is None else elementwise("Add", product, bias)
 
 
@@ -147,7 +148,7 @@ def cast_to(x: Any, dtype: TypeId) -> Tensor:
 
 
 def filled(value: int, shape: Ints, dtype: TypeId = dtypes.FLOAT32) -> Tensor:
-    return glue.fill(shape, cast(value, dtype))
+    return shapes.fill(shape, cast(value, dtype))
 
 
 def filled_like(value: int, x: Tensor, dtype: TypeId = None) -> Tensor:
@@ -158,12 +159,12 @@ def split(x: Tensor, axis: Int = 0, output_num: Int = 1) -> tuple[Tensor, ...]:
     length = x.shape[axis_of(axis, x.ndim)]
     if not 0 < output_num <= min(max(length, 1), MOST_ITEMS):
         raise ValueError(f"length {length} cannot be split into {output_num} parts")
-    return glue.split(x, [length // output_num] * output_num, axis)
+    return shapes.split(x, [length // output_num] * output_num, axis)
 
 
 def unstack(x: Tensor, axis: Int = 0) -> tuple[Tensor, ...]:
     parts = split(x, axis, x.shape[axis_of(axis, x.ndim)])
-    return tuple(glue.squeeze(part, (axis,)) for part in parts)
+    return tuple(shapes.squeeze(part, (axis,)) for part in parts)
 
 
 # Scalars and tuples are Python's own while a graph is traced.
@@ -172,7 +173,7 @@ def shape(x: Tensor) -> tuple[int, ...]:
 
 
 def size(x: Tensor) -> int:
-    return math.prod(x.shape)
+    return x.size
 
 
 def length(x: Tensor) -> int:
@@ -198,7 +199,7 @@ def sequence(x: Ints) -> Any:
 def on_scalars(name: str) -> Callable[..., Any]:
     def compute(x: Number, y: Number) -> Any:
         with np.errstate(all="ignore"):
-            return glue.TABLE[name].numpy(x, y).item()
+            return libraries.TABLE[name].numpy(x, y).item()
 
     return compute
 

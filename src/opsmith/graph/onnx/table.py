@@ -4,10 +4,12 @@ from functools import partial
 from typing import Annotated, Any
 
 from opsmith.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT64
-from opsmith.graph import glue, indexing, storage
+from opsmith.graph import storage
 from opsmith.graph.adapter import Adapter
 from opsmith.graph.catalogue import TYPES
-from opsmith.graph.glue import cast, elementwise
+from opsmith.graph.glue import arithmetic, indexing, libraries, shapes
+from opsmith.graph.glue.arithmetic import elementwise
+from opsmith.graph.glue.shapes import cast
 from opsmith.graph.nodes import NodeType, single
 from opsmith.graph.trace import Tensor, call
 from opsmith.ops import attributes, copies, creation, gathers
@@ -31,13 +33,15 @@ def one_hot(indices: Tensor, depth: Depth, values: Tensor, axis: Int = -1) -> An
         indices = cast(indices, INT64)
         wrapped = elementwise("Add", indices, depth)
         indices = call(maps.select, elementwise("Less", indices, 0), wrapped, indices)
-    off, on = (glue.reshape(value, ()) for value in glue.split(glue.reshape(values, (2,)), (1, 1)))
+    off, on = (
+        shapes.reshape(value, ()) for value in shapes.split(shapes.reshape(values, (2,)), (1, 1))
+    )
     return call(creation.one_hot, indices, depth, on, off, axis)
 
 
 def shrink(x: Any, lambd: float, bias: float) -> Any:
     """NaN gives 0, and integers and a negative `lambd` are allowed."""
-    x = glue.as_tensor(x)
+    x = shapes.as_tensor(x)
     if x.dtype in FLOATS and lambd >= 0:
         return call(maps.masked_fill, call(maps.shrink, x, lambd, bias), elementwise("IsNan", x), 0)
     real = cast(x, FLOAT64)
@@ -50,7 +54,7 @@ def shrink(x: Any, lambd: float, bias: float) -> Any:
 
 def strided_slice(x: Any, begin: Any, end: Any, axes: Any, strides: Any, **masks: int) -> Any:
     """A start before the axis is its first item even when going backwards, unlike in Python."""
-    x = glue.as_tensor(x)
+    x = shapes.as_tensor(x)
     named = range(len(begin)) if axes is None else axes
     if len(named) == len(begin):
         lengths = (x.shape[axis_of(axis, x.ndim, "axes")] for axis in named)
@@ -70,7 +74,7 @@ def power(x: Tensor, y: Tensor) -> Tensor:
     if {x.dtype.kind, y.dtype.kind} == {"i", "u"}:  # there may be no dtype that holds both
         return cast(elementwise("Pow", cast(x, INT64), cast(y, INT64)), x.dtype)
     base = cast(x, FLOAT64) if x.dtype not in FLOATS and y.dtype in FLOATS else x
-    return cast(elementwise("Pow", base, y), x.dtype)
+    return cast(arithmetic.power(base, y), x.dtype)
 
 
 def mod(x: Tensor, y: Tensor, fmod: Flag = False) -> Tensor:
@@ -84,14 +88,14 @@ def reduce(
     keepdims: Flag = True,
     noop_with_empty_axes: Flag = False,
 ) -> Tensor:
-    return x if noop_with_empty_axes and not axes else glue.reduce(name, x, axes, keepdims)
+    return x if noop_with_empty_axes and not axes else arithmetic.reduce(name, x, axes, keepdims)
 
 
 def softmax(name: str, x: Tensor, opset: Int, axis: OptionalInts = None) -> Tensor:
     """Before opset 13 it spans all the axes from `axis` on."""
     if opset >= 13:
-        return glue.softmax(name, x, *axis or ())
-    return glue.reshape(glue.softmax(name, glue.flatten(x, *axis or ())), x.shape)
+        return arithmetic.softmax(name, x, *axis or ())
+    return shapes.reshape(arithmetic.softmax(name, shapes.flatten(x, *axis or ())), x.shape)
 
 
 def gemm(
@@ -106,7 +110,7 @@ def gemm(
     def times(x: Any, factor: float) -> Any:
         return x if factor == 1 else elementwise("Mul", x, factor)
 
-    product = times(glue.matmul(a, b, transA, transB), alpha)
+    product = times(arithmetic.matmul(a, b, transA, transB), alpha)
     is_plain = c is None or beta == 0
     return cast(product if is_plain else elementwise("Add", product, times(c, beta)), a.dtype)
 
@@ -114,7 +118,7 @@ def gemm(
 def reshape(x: Tensor, shape: Ints, allowzero: Flag = False) -> Tensor:
     """A length of 0 keeps that of `x`."""
     kept = {} if allowzero else dict(enumerate(x.shape))
-    return glue.reshape(x, [n or kept.get(axis, 0) for axis, n in enumerate(shape)])
+    return shapes.reshape(x, [n or kept.get(axis, 0) for axis, n in enumerate(shape)])
 
 
 def split(
@@ -124,15 +128,11 @@ def split(
     length = x.shape[axis_of(axis, x.ndim)]
     part = -(-length // max(output_count, 1))
     equal = [max(min(part, length - i * part), 0) for i in range(output_count)]
-    return glue.split(x, split or equal, axis)
+    return shapes.split(x, split or equal, axis)
 
 
 def size(x: Tensor) -> Tensor:
     return Tensor.of(x.size, INT64)
-
-
-def renaming(adapter: str, **renamed: str) -> Adapter:
-    return Adapter(adapter, renamed=renamed)
 
 
 # Those that opsmith's own kernels run.
@@ -151,7 +151,7 @@ OPERATORS: dict[str, Adapter] = {
         TYPES["StridedSliceV2"].meaning(strided_slice), renamed={"starts": "begin", "ends": "end"}
     ),
     "Tile": Adapter("TileD"),
-    "TopK": renaming("TopK", axis="dim"),
+    "TopK": Adapter("TopK", renamed={"axis": "dim"}),
     "Where": Adapter("Select"),
 }
 SAME = (
@@ -164,7 +164,7 @@ ADAPTERS: dict[str, Adapter] = {
     **{name: Adapter(name) for name in SAME.split()},
     **{name: Adapter(f"Logical{name}") for name in ("And", "Or", "Xor", "Not")},
     **{f"{name}OrEqual": Adapter(f"{name}Equal") for name in ("Less", "Greater")},
-    **{name: Adapter(partial(reduce, name)) for name in glue.REDUCTIONS},
+    **{name: Adapter(partial(reduce, name)) for name in libraries.REDUCTIONS},
     **{name: Adapter(partial(softmax, name)) for name in ("Softmax", "LogSoftmax")},
     **{
         name: Adapter(
@@ -176,16 +176,16 @@ ADAPTERS: dict[str, Adapter] = {
     "Pow": Adapter(power),
     "Mod": Adapter(mod),
     "Sum": Adapter("AddN", "*parts"),
-    "Max": Adapter(glue.joined("Maximum"), "*parts"),
-    "Min": Adapter(glue.joined("Minimum"), "*parts"),
+    "Max": Adapter(arithmetic.joined("Maximum"), "*parts"),
+    "Min": Adapter(arithmetic.joined("Minimum"), "*parts"),
     "IsNaN": Adapter("IsNan"),
     "IsInf": Adapter("IsInf", only={"detect_negative": 1, "detect_positive": 1}),
     "Gemm": Adapter(gemm),
     "Cast": Adapter(cast_to),
     "CastLike": Adapter(cast_like),
     "Reshape": Adapter(reshape),
-    "Squeeze": renaming("Squeeze", axes="axis"),
-    "Unsqueeze": renaming("ExpandDims", axes="axis"),
+    "Squeeze": Adapter("Squeeze", renamed={"axes": "axis"}),
+    "Unsqueeze": Adapter("ExpandDims", renamed={"axes": "axis"}),
     "Expand": Adapter("BroadcastTo"),
     "ConstantOfShape": Adapter("Fill", defaults={"value": FLOAT32.type(0)}),
     "Concat": Adapter("Concat", "*parts"),

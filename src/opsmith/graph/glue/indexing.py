@@ -9,8 +9,10 @@ from opsmith.families.coordinates import Coordinates
 from opsmith.families.gather import Gather
 from opsmith.families.map import copy
 from opsmith.families.scatter import Scatter
-from opsmith.graph import glue, trace
-from opsmith.graph.glue import cast, elementwise
+from opsmith.graph import trace
+from opsmith.graph.glue import shapes
+from opsmith.graph.glue.arithmetic import elementwise
+from opsmith.graph.glue.shapes import cast
 from opsmith.graph.trace import call
 from opsmith.ops import attributes, creation, gathers, scatters
 from opsmith.ops.checks import axis_of, coordinate_count
@@ -68,8 +70,10 @@ def scatter(
     x: trace.Tensor, indices: trace.Tensor, updates: trace.Tensor, reduction: Reduction = "none"
 ) -> Any:
     if indices.shape[-1:] == (0,):  # no coordinates: each update is to the whole of x
-        zeros = glue.fill((*indices.shape[:-1], 1), trace.Tensor.of(0))
-        return glue.reshape(scatter(glue.expand_dims(x, (0,)), zeros, updates, reduction), x.shape)
+        zeros = shapes.fill((*indices.shape[:-1], 1), trace.Tensor.of(0))
+        return shapes.reshape(
+            scatter(shapes.expand_dims(x, (0,)), zeros, updates, reduction), x.shape
+        )
     if reduction == "mean":
         return scatter_mean(x, indices, updates)
     if x.dtype == BOOL and reduction != "none":
@@ -92,11 +96,11 @@ def scatter_elements(
     if rank != x.ndim:
         raise ValueError(f"indices has shape {indices.shape}; it must have the rank of x, {x.ndim}")
     places = [
-        glue.reshape(call(creation.range, 0, n), (n, *[1] * (rank - 1 - i)))
+        shapes.reshape(call(creation.range, 0, n), (n, *[1] * (rank - 1 - i)))
         for i, n in enumerate(indices.shape)
     ]
     places[axis] = cast(indices, INT64)
-    coordinates = glue.stack([glue.broadcast_to(place, indices.shape) for place in places], -1)
+    coordinates = shapes.stack([shapes.broadcast_to(place, indices.shape) for place in places], -1)
     return scatter(x, coordinates, updates, reduction)
 
 
@@ -105,7 +109,7 @@ def scatter_mean(x: trace.Tensor, indices: trace.Tensor, updates: trace.Tensor) 
     wide = FLOAT64 if x.dtype in FLOATS else x.dtype if x.dtype.itemsize == 8 else INT64
     depth = indices.shape[-1] if indices.ndim else 0
     tail, one = [1] * (x.ndim - depth), trace.Tensor.of(1, wide)
-    ones = (glue.fill((*shape, *tail), one) for shape in (x.shape[:depth], indices.shape[:-1]))
+    ones = (shapes.fill((*shape, *tail), one) for shape in (x.shape[:depth], indices.shape[:-1]))
     counts = scatter(next(ones), indices, next(ones), "add")
     own, given = cast(x, wide), cast(updates, wide)
     if wide == FLOAT64:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opsmith.graph import arrays
-from opsmith.graph.passes import Lifetimes, blame
+from opsmith.graph.running.passes import Lifetimes, blame
 from opsmith.graph.trace import Glue, Operator, Step, Tensor
 from opsmith.runtime import devices
 from opsmith.runtime.binding import Run, define

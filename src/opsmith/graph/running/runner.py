@@ -16,10 +16,12 @@ from typing import Any
 import numpy as np
 
 from opsmith.core import dtypes
-from opsmith.graph import arrays, glue, passes
+from opsmith.graph import arrays
+from opsmith.graph.glue import shapes
 from opsmith.graph.nodes import Node, Value, values_in
-from opsmith.graph.passes import Known
-from opsmith.graph.program import Program
+from opsmith.graph.running import passes
+from opsmith.graph.running.passes import Known
+from opsmith.graph.running.program import Program
 from opsmith.graph.trace import Glue, Step, Tensor, Trace, leaves, map_leaves
 from opsmith.runtime.arrays import dlpack, kind_of
 from opsmith.runtime.arrays.kind import FINGERPRINTS
@@ -163,7 +165,7 @@ class Runner:
         else:
             with passes.tracing(trace, "the outputs"):
                 items = leaves(passes.resolved(self.outputs, scope))
-                tensors = [glue.as_tensor(item) for item in items if item is not None]
+                tensors = [shapes.as_tensor(item) for item in items if item is not None]
             outputs, kept = passes.owned_outputs(tensors, trace), []
         program = Program(device, any(map(arrays.needs_gradient, found)), self.tick)
         run = program.build(inputs, passes.live(trace.steps, outputs), outputs)
@@ -175,7 +177,7 @@ def user_step(node: Node, known: Any, trace: Trace, device: str | None) -> tuple
     with passes.tracing(trace, node):
         arguments = passes.arguments_of(node, known)
         given = {name: arguments[name] for name in node.inputs if not node.type.ports[name].reader}
-        tensors = {name: glue.as_tensor(value, name) for name, value in given.items()}
+        tensors = {name: shapes.as_tensor(value, name) for name, value in given.items()}
     names, count = list(tensors), len(node.outputs)
 
     def compute(*operands: Any) -> Any:

@@ -1,0 +1,1 @@
+"""From nodes to a function: `passes` traces them, `program` writes it, `runner` caches it."""
