@@ -1,7 +1,9 @@
 """Gradients in both modes and of any order."""
 
 import weakref
-from math import inf, nan
+from collections import Counter
+from fractions import Fraction
+from math import inf, nan, prod
 
 import numpy as np
 import pytest
@@ -64,6 +66,40 @@ def test_a_segment_product_has_exact_gradients_at_zeros_and_infinities(torch_kin
     ids = [0, 0, 0, 1, 1, 1, 2, 2, 3, 3, -1]
     gradient = gradient_of(opsmith.unsorted_segment_prod, x, ids, 4)
     assert gradient.tolist() == [0, 15, 0, 0, 0, 0, 2, inf, 2.0**-100, 2.0**-100, 0]
+
+
+def rounded(number):
+    return float(number) if abs(number) < 2**1024 else inf if number > 0 else -inf
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        [1e-200, 1e-200, 1e200],
+        [1e200, -1e200, 1e-200],
+        [1e-300, 1e-300, 1e300, 1e300, 3],
+        [5e-324, 1.7e308, -2],
+        [1e-200, 1e-200, 0, 1e200, 1e200],
+        [1e200, 1e200, 1e200, 0],
+        [1.4] * 3000 + [-0.7] * 2831,  # its mantissas overflow too
+    ],
+    ids=lambda members: str(members[:5]),
+)
+def test_a_segment_products_gradient_holds_where_the_product_leaves_float64(torch_kind, members):
+    x = torch.tensor([3, *members, 5], dtype=torch.float64, device=torch_kind.device)
+    gradient = gradient_of(opsmith.unsorted_segment_prod, x, [0, *[1] * len(members), 0], 2)
+    counts = Counter(members)
+    others = {
+        own: rounded(prod(Fraction(item) ** (n - (item == own)) for item, n in counts.items()))
+        for own in counts
+    }
+    assert gradient[[0, -1]].tolist() == [5, 3]
+    assert_close(gradient[1:-1].tolist(), [others[own] for own in members], rtol=1e-11, atol=0)
+
+
+def test_the_gradient_of_cumprod_survives_a_product_that_underflows(torch_kind):
+    x = torch.tensor([1e-200, 1e-200, 1e200], dtype=torch.float64, device=torch_kind.device)
+    assert_close(gradient_of(opsmith.cumprod, x).tolist(), [2.0, 1.0, 0.0], rtol=1e-15, atol=0)
 
 
 def test_ties_share_the_gradient_of_a_maximum(torch_kind):

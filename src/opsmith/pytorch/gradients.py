@@ -20,6 +20,7 @@ Shape = Sequence[int]
 Rule = tuple[Callable[..., Tensor], list[str]]  # with the names of its parameters after dy
 
 RESULTS = ("result", "result_indices")
+MOST_DRIFT = 500  # binary orders of magnitude, which float64 holds with room to spare
 
 
 def rule_for(declaration: Declaration[Any], operand: str) -> Rule:
@@ -144,16 +145,33 @@ def segment_prod(dy: Tensor, x: Tensor, segment_ids: Tensor) -> Any:
 
     wide = x.double()
     is_plain = (wide != 0) & wide.isfinite()
+    plain, exponents = ops.select(is_plain, wide, 1), None
+    if x.dtype == torch.float64:  # no wider dtype holds its products, so exponents are kept apart
+        logs = plain.detach().abs().log2()
+        drift = over_segment(ops.unsorted_segment_sum, (logs - logs.round()).abs())
+        # Whole exponents scale exactly, but in a long segment the rest could still overflow.
+        exponents = ops.select(drift < MOST_DRIFT, logs.round(), (logs * 2**20).round() / 2**20)
+        plain = times_power_of_two(plain, -exponents)
+    others = over_segment(ops.unsorted_segment_prod, plain) / plain
     # The first of the rest is kept apart, which makes second derivatives exact at two zeros.
     order = torch.arange(segment_ids.numel(), device=x.device).view(segment_ids.shape)
     order = ops.select(is_plain, segment_ids.numel(), with_trailing(order, x.ndim))
     is_first = ~is_plain & (order == over_segment(ops.unsorted_segment_min, order))
     is_later = ~is_plain & ~is_first
     is_alone = is_later & (over_segment(ops.unsorted_segment_sum, is_later.int()) == 1)
-    others = product_of(is_plain) / ops.select(is_plain, wide, 1)
     others = ops.times_or_zero(others, ops.select(is_first, 1, product_of(is_first)))
     others = ops.times_or_zero(others, ops.select(is_alone, 1, product_of(is_later)))
+    if exponents is not None:
+        totals = over_segment(ops.unsorted_segment_sum, exponents)
+        others = times_power_of_two(others, totals - exponents)
     return ops.times_or_zero(others, per_member(dy.double(), segment_ids))
+
+
+def times_power_of_two(x: Tensor, exponents: Tensor) -> Tensor:
+    """In two steps, since the power alone may be beyond float64."""
+    exponents = exponents.clamp(-2000, 2000)
+    half = (exponents / 2).trunc()
+    return x * half.exp2() * (exponents - half).exp2()
 
 
 def delayed(x: Tensor, axis: int, reverse: bool) -> Any:
