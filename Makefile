@@ -21,8 +21,8 @@ docs: .venv/installed
 	NO_MKDOCS_2_WARNING=1 .venv/bin/mkdocs build
 
 # The wheel must work by itself: outside the checkout, and with the base dependencies only.
-wheel: .venv/installed
-	rm -rf dist && .venv/bin/python -m build --quiet
+wheel: | .venv-demo/bin/pip
+	rm -rf dist && .venv-demo/bin/pip wheel --quiet --no-deps --wheel-dir dist .
 	cd "$$(mktemp -d)" && trap 'rm -r "$$PWD"' EXIT && $(PYTHON) -m venv . \
 		&& bin/pip install --quiet "$(CURDIR)"/dist/*.whl && bin/opsmith demo \
 		&& (cd lib/*/site-packages && ls opsmith/py.typed opsmith/*.pyi opsmith-*/licenses/LICENSE)

@@ -40,6 +40,8 @@ theme:
   font: false
   features: [navigation.sections, content.code.copy]
 
+extra_css: [style.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences

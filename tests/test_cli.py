@@ -131,11 +131,13 @@ def test_a_bad_option_is_one_line(options, message):
         (["bench", "--accelerate", "--sweep", "0"], "--accelerate takes no --sweep"),
         (["bench", "--from", GPU, "--threads", "1"], "--from takes no --threads"),
         (["bench", "--from", "nowhere.json", "--plot"], "nowhere.json: No such file"),
-        (["bench", "--from", __file__], "is not a whole file"),
+        (["bench", "--from", __file__], "is damaged, or holds no cases"),
         (["bench", "--from", GPU, "--from", SWEEP, "--plot"], "cannot share a chart"),
     ],
 )
 def test_bad_usage_is_one_line(arguments, message, tmp_path, monkeypatch):
+    if "--plot" in arguments:
+        pytest.importorskip("matplotlib")
     monkeypatch.chdir(tmp_path)
     result = invoke(*arguments)
     assert (result.exit_code, result.stderr.count("\n"), list(tmp_path.iterdir())) == (2, 1, [])
@@ -149,6 +151,7 @@ def test_an_unforeseen_error_is_one_line_unless_a_traceback_is_wanted(monkeypatc
 
 
 def test_bench_prints_json_and_draws_its_run(tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib")
     monkeypatch.chdir(tmp_path)
     result = invoke("bench", "small/cumsum", "--json", *QUICK, "--plot")
     assert [case["name"] for case in json.loads(result.stdout)["cases"]] == ["small/cumsum"]

@@ -67,10 +67,13 @@ def succeeds(*arguments):
 
 
 def try_command(name, *arguments):
-    """Benchmarks take minutes and may need a GPU, so only their options are read."""
-    if name == "bench" and not {"--from", "--help"} & set(arguments):
+    """Of a benchmark, and of what `make ascend` runs, only the options are read."""
+    is_benchmark = name == "bench" and not {"--from", "--help"} & set(arguments)
+    if is_benchmark or "--ascend-python" in arguments:
         COMMANDS[name].make_context(name, list(arguments))
     else:
+        if "--plot" in arguments:
+            pytest.importorskip("matplotlib")
         is_long = name == "build" and "--upgrade" not in arguments
         succeeds("-m", "opsmith", name, *arguments, *["--no-tuned"] * is_long)
 

@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 
-import figures
 import measure
 import pytest
 import reference_page
@@ -14,12 +13,16 @@ from processes import ROOT, run_python
 import opsmith
 from opsmith.cli.common import built_in
 
+figures = pytest.importorskip("figures", reason="needs Matplotlib")
+
 
 def test_the_stub_is_up_to_date():
+    pytest.importorskip("ruff")
     assert stub.PATH.read_text() == stub.stub(), "run python tools/stub.py"
 
 
 def test_mypy_sees_the_real_signatures(tmp_path):
+    pytest.importorskip("mypy")
     calls = """\
 import opsmith
 values, indices = opsmith.top_k([1], k=1, largest=False)

@@ -34,7 +34,7 @@ def grouped(pairs):
 
 def on_chips(declaration):
     if declaration.name not in chips.DEFINED:
-        return "Refused on none"
+        return "Each allows all these dtypes"
     return grouped((chip.unit, names_of(dtypes_on(declaration, chip))) for chip in chips.CHIPS)
 
 

@@ -113,5 +113,5 @@ def load(path: Path) -> Record:
                 case.times_us = {who: made(Timing, time) for who, time in case.times_us.items()}
             return record
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is not a whole file of `opsmith bench --json`") from error
+        raise ValueError(f"{path} is damaged, or holds no cases of `opsmith bench`") from error
     raise ValueError(f"{path} has format {content['format']}, and this opsmith reads {FORMAT}")

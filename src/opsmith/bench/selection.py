@@ -23,7 +23,7 @@ def choose_device(device: str | None) -> str:
         if torch.cuda.is_available():
             return "cuda"
     if device == "cuda":
-        raise ValueError(f"no GPU found; it needs CUDA, and it {NEEDS_PYTORCH}")
+        raise ValueError(f"no GPU found; using one takes a CUDA driver and {NEEDS_PYTORCH}")
     return "cpu"
 
 

@@ -1,4 +1,4 @@
-"""The command line. Commands import what they need when they run, so that --help is quick."""
+"""The command line. A command imports its slow libraries when it runs, so that --help is quick."""
 
 import contextlib
 from typing import Annotated, Any

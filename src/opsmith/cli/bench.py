@@ -23,6 +23,7 @@ from opsmith.bench.report import report
 from opsmith.bench.sweep import MOST_BYTES
 from opsmith.bench.timing import copy_bandwidth
 from opsmith.cli.common import print_json, replacing
+from opsmith.graph.adapter import printable
 
 DEFAULT_DRAWS = 290  # ten of each function
 STDOUT = Path("-")
@@ -54,7 +55,7 @@ def bench(
     filters: Annotated[
         list[str] | None,
         Argument(
-            metavar="[FILTER]...",
+            metavar="FILTER",
             help="Substrings or globs of case names, or of function names in a sweep.",
         ),
     ] = None,
@@ -196,7 +197,8 @@ def save(content: Any, output: Path | None) -> None:
 
 
 def show(results: Record) -> None:
-    typer.echo(report(results, shutil.get_terminal_size().columns))
+    for line in report(results, shutil.get_terminal_size().columns).split("\n"):
+        typer.echo(printable(line))
 
 
 def read(paths: Sequence[Path], filters: Sequence[str], is_shown: bool) -> list[Record]:
