@@ -6,7 +6,7 @@ from opsmith.core.dtypes import FLOAT64
 from opsmith.core.lang import Block, where
 from opsmith.core.view import Constant, View
 from opsmith.families.launch import Fixed, Launches, Target, cdiv, launch, power_of_two, unit
-from opsmith.families.map import grouped
+from opsmith.families.map import lines
 
 TILE = 1024  # items to a GPU program
 STRIP = 32  # columns of a tile, unless its lines are short
@@ -31,10 +31,8 @@ class Recurrence:
         if not self.out.size:
             return
         order, views = self.out.memory_order, []
-        place = order.index(self.axis)
         for view in (self.out, self.factors, self.terms):
-            lines = yield from grouped(view.permute(order), target, place, place + 1)
-            views.append(lines.flip(1) if self.reverse else lines)
+            views.append((yield from lines(view, order, self.axis, self.reverse, target)))
         yield from (on_gpu if target.is_gpu else on_cpu)(views, target)
 
 

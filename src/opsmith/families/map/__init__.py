@@ -91,3 +91,12 @@ def grouped(view: View, target: Target, *cuts: int) -> Generator[Launch, None, V
         direct = dense.group(*cuts)
         assert direct is not None
     return direct
+
+
+def lines(
+    view: View, order: list[int], axis: int, reverse: bool, target: Target
+) -> Generator[Launch, None, View]:
+    """`view`, with its axes in `order`, as (outer, n, inner) about `axis`, maybe from its end."""
+    place = order.index(axis)
+    found = yield from grouped(view.permute(order), target, place, place + 1)
+    return found.flip(1) if reverse else found

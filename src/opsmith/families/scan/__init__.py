@@ -8,7 +8,7 @@ from opsmith.core.dtypes import FLOATS
 from opsmith.core.view import Constant, View
 from opsmith.families.combiners import PRODUCT, Combiner
 from opsmith.families.launch import Launch, Launches, Target, general_variant
-from opsmith.families.map import grouped
+from opsmith.families.map import lines
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,9 @@ class Scan:
 
     def lines(self, target: Target) -> Generator[Launch, None, tuple[View, View]]:
         """The result and the items as (outer, n, inner), in the order that they are scanned in."""
-        order = self.out.memory_order
-        cuts = (order.index(self.axis), order.index(self.axis) + 1)
-        out = yield from grouped(self.combiner.operand(self.out).permute(order), target, *cuts)
-        x = yield from grouped(self.combiner.operand(self.x).permute(order), target, *cuts)
-        return (out.flip(1), x.flip(1)) if self.reverse else (out, x)
+        along = (self.out.memory_order, self.axis, self.reverse, target)
+        out = yield from lines(self.combiner.operand(self.out), *along)
+        return out, (yield from lines(self.combiner.operand(self.x), *along))
 
     def arithmetic(self, target: Target) -> dict[str, Any]:
         """The arguments that say what a kernel computes."""
