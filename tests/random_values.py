@@ -121,7 +121,7 @@ def fills(target):
         special = np.concatenate([np.array(held, dtype), np.array(extremes(dtype), dtype)])
         if pick(rng, True, True, False):
             special = [item for item in special if fits(item, target)]
-        return sprinkled(rng, rng.uniform(0, 127, count).astype(dtype), special)
+        return sprinkled(rng, (127 * rng.random(count, np.float32)).astype(dtype), special)
 
     return items
 

@@ -86,6 +86,22 @@ def test_a_segment_product_overflows_only_where_its_running_product_does(device_
         assert_matches(actual, np.full((1, width), expected, np.float32))
 
 
+@pytest.mark.parametrize("count", [5, 6, 11, 3000])
+@pytest.mark.parametrize("width", [1, 16])
+@pytest.mark.parametrize("first", [2.0**100, 2.0**-100])
+def test_a_product_that_has_left_the_range_does_not_come_back_wrong(
+    device_kind, count, width, first
+):
+    x = np.tile(np.repeat(f32([first, 1 / first]), count)[:, None], width)
+    actual = device_kind.call("unsorted_segment_prod", x, np.zeros(len(x), int), 1)
+    assert set(actual.ravel()) <= {1, 0, inf}
+
+
+def test_a_range_wider_than_float64_says_so():
+    with pytest.raises(ValueError, match="their distance must fit float64"):
+        opsmith.range(-1e308, 1e308, 1e307, dtype="float64")
+
+
 def test_a_segment_product_keeps_true_infinities(device_kind):
     x = np.float32([1e30, -1e30, 0, np.inf, np.inf, 1e-30])
     actual = device_kind.call("unsorted_segment_prod", x, [0, 0, 1, 1, 2, 2], 3)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from opsmith.core.dtypes import FLOAT64, FLOATS, INT32, DType, Number, computed_in, limits, signed
-from opsmith.core.lang import Block, Formula, fma, where
+from opsmith.core.lang import Block, Formula, absolute, copysign, fma, like, where
 from opsmith.core.view import Constant, View
 from opsmith.families.launch import Target
 
@@ -21,15 +21,18 @@ def multiply(a: Block, b: Block) -> Block:
     return a * b
 
 
-BEYOND_FLOAT32 = 1e150  # two of these still multiply to a float64
+# No stretch of factors leaves these bounds while the running product stays within float32.
+TINY, HUGE = 1e-150, 1e140
+OVERFLOWED = 1e300  # times anything from TINY up, it is above HUGE again
 
 
 def multiply_finitely(a: Block, b: Block) -> Block:
-    """A product that stops short of infinity, so that a zero before it still gives zero."""
+    """A product that overflows for good, but short of infinity, so that a zero still gives zero."""
     product = a * b
-    limit = fma(a, 0, fma(b, 0, BEYOND_FLOAT32))  # beside an infinity it is NaN, and caps nothing
-    capped = where(product > limit, limit, product)
-    return where(capped < -limit, -limit, capped)
+    size = absolute(product)
+    limit = fma(a, 0, fma(b, 0, HUGE))  # beside an infinity it is NaN, and caps nothing
+    kept = where(size < like(size, TINY), 0.0, size)
+    return copysign(where(size > limit, like(size, OVERFLOWED), kept), product)
 
 
 def maximum(a: Block, b: Block) -> Block:

@@ -92,6 +92,8 @@ def range(
         raise ValueError("delta is 0; it must be positive or negative")
 
     exact = not any(isinstance(value, float) for value in numbers)
+    if not exact and math.isinf(float(limit) - start):
+        raise ValueError(f"start is {start} and limit is {limit}; their distance must fit float64")
     steps = -((start - limit) // delta) if exact else (float(limit) - start) / delta
     if steps >= 2**63:
         raise MemoryError(f"the range from {start} to {limit} by {delta} has too many items")
