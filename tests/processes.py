@@ -9,6 +9,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 # Only a hang should reach this, even with a cold cache on a busy machine.
 TIMEOUT_SECONDS = 900
+# Whether tests of size and endurance have their full scale, which takes minutes and gigabytes.
+IS_LONG = os.environ.get("OPSMITH_TEST_LONG") == "1"
 
 
 def run_python(*arguments, **environment):

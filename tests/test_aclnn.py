@@ -131,6 +131,17 @@ def test_an_output_may_be_an_input(real_kind):
     assert_matches(real_kind.get(x), X[:, ::-1])
 
 
+def test_outputs_that_overlap_are_refused_in_phase_one(real_kind):
+    x, out = real_kind.put(np.arange(8)), real_kind.put(np.zeros(4, np.int64))
+
+    def status(indices):
+        return aclnn.aclnnTopkGetWorkspaceSize(x, 2, 0, True, True, out[:2], indices)[0]
+
+    assert status(out[2:]) == aclnn.ACLNN_SUCCESS
+    assert status(out[:2]) == status(out[1:3]) == aclnn.ACLNN_ERR_PARAM_INVALID
+    assert "outputs overlap" in aclnn.aclGetRecentErrMsg()
+
+
 def test_an_executor_is_spent_by_one_run_and_lets_go_of_its_tensors():
     out = np.zeros_like(X)
     _, size, executor = aclnn.aclnnLogitGetWorkspaceSize(X, 0.1, out)

@@ -1,5 +1,7 @@
 """The many forms in which people pass arguments."""
 
+import array
+
 import numpy as np
 import pytest
 import reference
@@ -223,3 +225,92 @@ def test_jax_without_64_bits_gets_an_error_rather_than_a_cut_integer():
         assert opsmith.top_k(jax.numpy.array([1.0, 3.0]), 1)[1].tolist() == [1]
         with pytest.raises(ValueError, match=r"select.*1099511627776.*int32"):
             opsmith.select(jax.numpy.array([True]), 2**40, 0)
+
+
+class Column:
+    """Like a column of a data frame, or a data set on disk: it converts itself, by copying."""
+
+    def __array__(self, dtype=None, copy=None):
+        return X[0].copy()
+
+
+@pytest.mark.parametrize("x", [array.array("f", X[0]), memoryview(X[0]), Column()], ids=type)
+def test_a_buffer_or_a_convertible_object_keeps_its_dtype(x):
+    assert_matches(opsmith.cumsum(x), reference.cumsum(X[0]))
+    assert_matches(opsmith.plan(opsmith.cumsum, x)(x), reference.cumsum(X[0]))
+
+
+def test_a_buffer_is_changed_in_place_but_never_a_copy():
+    x = array.array("i", [1, 2])
+    assert opsmith.inplace_add(x, [1], [10]).tolist() == x.tolist() == [1, 12]
+    for copied in (Column(), memoryview(X[0].astype(">f4"))):
+        with pytest.raises(ValueError, match="x is read-only"):
+            opsmith.inplace_add(copied, [0], [1])
+
+
+def test_a_big_endian_broadcast_is_neither_expanded_nor_changed():
+    x = np.lib.stride_tricks.as_strided(np.full(1, 7, ">f4"), [2**40], [0])
+    assert opsmith.gather(x, [-1]).tolist() == [7]
+    with pytest.raises(ValueError, match="may share memory"):
+        opsmith.inplace_add(x[:3], [0], [1])
+
+
+def negated(tensor):
+    return torch._neg_view(-tensor)
+
+
+def parameter(tensor):
+    return torch.nn.Parameter(tensor, requires_grad=tensor.is_floating_point())
+
+
+# Every tensor of these calls takes each form in turn: data, indices, fill values and attributes.
+EVERY_ROLE = {
+    "gather": (X, np.array([2, -1]), np.array(1)),
+    "masked_fill": (X, MASK, np.array(5, np.float32)),
+    "scatter_nd_add": (X, np.array([[1], [1]]), X[:2]),
+    "shrink": (X, np.array(4.5, np.float32), np.array(1, np.float32)),
+    "tile": (X, np.array([2, 1])),
+    "top_k": (X, np.array(2)),
+}
+
+
+def with_each_changed(function, put, change):
+    for position, value in enumerate(arguments := EVERY_ROLE[function]):
+        if value.dtype != bool:
+            yield [change(put(a)) if i == position else put(a) for i, a in enumerate(arguments)]
+
+
+@pytest.mark.parametrize("form", [negated, parameter])
+@pytest.mark.parametrize("function", EVERY_ROLE)
+def test_a_tensor_may_take_another_form_in_any_role(torch_kind, function, form):
+    expected = torch_kind.run(function, *map(torch_kind.put, EVERY_ROLE[function]))
+    for arguments in with_each_changed(function, torch_kind.put, form):
+        with torch.no_grad():
+            torch.testing.assert_close(
+                torch_kind.run(function, *arguments), expected, rtol=0, atol=0
+            )
+
+
+@pytest.mark.parametrize(
+    ("put", "change", "word"),
+    [
+        (np.asarray, np.ma.masked_array, "masked"),
+        (np.asarray, lambda x: [[np.ma.masked_array(x)]], "masked|nested"),
+        (np.asarray, lambda x: [np.ma.masked], "masked"),
+        (torch.from_numpy, torch.Tensor.to_sparse, "sparse"),
+    ],
+    ids=["masked", "masked in a list", "a masked item", "sparse"],
+)
+@pytest.mark.parametrize("function", EVERY_ROLE)
+def test_what_would_be_misread_is_refused_in_any_role(function, put, change, word):
+    getattr(opsmith, function)(*map(put, EVERY_ROLE[function]))  # a cached plan is no excuse
+    for arguments in with_each_changed(function, put, change):
+        with pytest.raises(TypeError, match=rf"opsmith.{function}: \w+ (is|holds) (a )?({word})"):
+            getattr(opsmith, function)(*arguments)
+
+
+def test_a_tensor_whose_storage_was_cut_is_refused():
+    x = torch.ones(1013)
+    x.untyped_storage().resize_(x.nbytes - 1)
+    with pytest.raises(ValueError, match="cumsum: x does not fit its storage"):
+        opsmith.cumsum(x)

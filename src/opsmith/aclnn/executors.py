@@ -18,8 +18,8 @@ from opsmith.aclnn.status import (
 from opsmith.core.spec import ALIGNMENT, TensorSpec
 from opsmith.ops import attributes
 from opsmith.ops.declaration import Declaration
-from opsmith.runtime.arguments import kind_for
-from opsmith.runtime.arrays import dlpack, kind_of
+from opsmith.runtime.arguments import as_array, kind_for
+from opsmith.runtime.arrays import dlpack
 from opsmith.toolchain import specs
 from opsmith.toolchain.plans import Plan, planned
 
@@ -60,22 +60,14 @@ def live(executor: Any) -> Plan:
     return executor.plan
 
 
-def extent(tensor: Any, name: str) -> tuple[int, int]:
-    """The addresses where a tensor's items start and end."""
-    array = specs.array_of(tensor, name)
-    kind = kind_for(array)
-    low, high = kind.spec(array).byte_range
-    return kind.address(array) + low, kind.address(array) + high
-
-
 def clashes(plan: Plan, inputs: list[Any], outputs: list[Any]) -> bool:
     """Whether writing the outputs could change an input that has yet to be read."""
-    written = [extent(tensor, "out") for tensor in outputs]
+    written = [specs.extent(tensor, "out") for tensor in outputs]
     for name, tensor in zip(plan.recipe.inputs, inputs, strict=True):
-        if kind_of(tensor) or dlpack.is_producer(tensor):
-            low, high = own = extent(tensor, name)
+        if as_array(tensor, name) is not None:
+            own = specs.extent(tensor, name)
             others = [e for e in written if e != own or name not in plan.recipe.overwritable]
-            if any(start < high and low < end for start, end in others):
+            if any(specs.overlap(own, other) for other in others):
                 return True
     return False
 

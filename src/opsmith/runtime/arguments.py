@@ -1,18 +1,23 @@
 """Turns arguments as people pass them into plain arrays, numbers and attributes on one device."""
 
+import math
 import operator
+from array import array as PythonArray
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from opsmith.core import dtypes
 from opsmith.ops import attributes
 from opsmith.ops.declaration import Declaration, Role
 from opsmith.runtime import devices, lists
 from opsmith.runtime.arrays import NUMPY, dlpack, kind_of, torch_kind
 from opsmith.runtime.arrays.kind import Kind, OwnKind
+
+MAX_RANK = 64  # as in NumPy
+# A subscript can drop every axis, add as many new ones, and have an ellipsis.
+MOST_ENTRIES = 2 * MAX_RANK + 1
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,11 @@ def kind_for(array: Any) -> Kind:
     kind = kind_of(array)
     assert kind is not None
     return kind
+
+
+def is_foreign(value: Any) -> bool:
+    """Whether it is an array of another library, which results can go back to."""
+    return kind_of(value) is None and dlpack.is_producer(value)
 
 
 def adopt(declaration: Declaration[Any], given: Mapping[str, Any]) -> Call:
@@ -52,7 +62,7 @@ def adopt(declaration: Declaration[Any], given: Mapping[str, Any]) -> Call:
     lead = next(iter(placed or tensors), None)
     device = specs[lead].device if lead else "cpu"
     is_numpy = lead is None or kind_of(tensors[lead]) is NUMPY
-    model = given[lead] if lead and kind_of(given[lead]) is None else None
+    model = given[lead] if lead and is_foreign(given[lead]) else None
     if chosen := devices.canonical(arguments.get("device")):
         device, is_numpy, model = chosen, False, None
     elif "device" in arguments and not is_numpy:
@@ -72,21 +82,11 @@ def adopt(declaration: Declaration[Any], given: Mapping[str, Any]) -> Call:
             )
         arguments[name] = array
 
-    loose = [name for name in names if name not in tensors]
-    typed = [given[name] if name in loose else specs[name] for name in declaration.data]
-    shared = lists.shared_dtype(dict(zip(declaration.data, typed, strict=True)))
     has_lists = False
-    for name in loose:
-        operand, value = declaration.operands[name], given[name]
-        if operand.takes_number and isinstance(value, int | float | np.generic):
-            arguments[name] = as_number(value, name)
-        elif operand.role is Role.BOUND:
-            attributes.number(value, name)
-        elif operand.role is Role.INDEX:
-            arguments[name] = kind.from_numpy(lists.as_indices(value, name, operand.dtypes), device)
-            has_lists = True
-        else:
-            arguments[name] = kind.from_numpy(lists.as_data(value, name, shared), device)
+    for name, value in lists.converted(declaration, given, specs).items():
+        is_array = isinstance(value, np.ndarray)
+        arguments[name] = kind.from_numpy(value, device) if is_array else value
+        has_lists |= declaration.operands[name].role is Role.INDEX
     return Call(arguments, device, kind, model, has_lists)
 
 
@@ -94,7 +94,15 @@ def as_array(value: Any, name: str) -> Any:
     """`value` as kernels can read it, or None if it is no array."""
     if kind := kind_of(value):
         return kind.readable(value, name)
-    return dlpack.borrow(value, name) if dlpack.is_producer(value) else None
+    if dlpack.is_producer(value):
+        return dlpack.borrow(value, name)
+    is_buffer = isinstance(value, PythonArray | bytearray | memoryview)
+    if not is_buffer and (isinstance(value, np.generic) or not hasattr(value, "__array__")):
+        return None
+    array = NUMPY.readable(plain := np.asanyarray(value), name)
+    if is_buffer and array is plain:
+        return array
+    return np.broadcast_to(array, array.shape)  # read-only: a change to a copy would be lost
 
 
 def on_host(given: Any, array: Any) -> np.ndarray:
@@ -104,26 +112,29 @@ def on_host(given: Any, array: Any) -> np.ndarray:
     return torch_kind().to_numpy(devices.torch_module().from_dlpack(given))
 
 
-def as_number(value: Any, name: str) -> Any:
-    """A number of exactly a built-in type, or of a NumPy type that we support."""
-    if isinstance(value, np.generic):
-        return dtypes.as_dtype(value.dtype, f"the dtype of {name}").type(value)
-    return next(kind(value) for kind in (bool, int, float) if isinstance(value, kind))
-
-
-def host_value(value: Any, name: str) -> Any:
+def host_value(value: Any, name: str, is_entry: bool = False) -> Any:
     """An attribute with its arrays read into Python numbers, and its sequences as tuples."""
-    if isinstance(value, list | tuple | range):
-        return tuple(host_value(item, name) for item in value)
     if not isinstance(value, type) and (array := as_array(value, name)) is not None:
+        check_length(math.prod(kind_for(array).spec(array).shape), name)
         found = on_host(value, array)
-        return host_value(list(found) if found.ndim else found[()], name)
+        value = list(found) if found.ndim else found[()]
+    if isinstance(value, list | tuple | range):
+        if is_entry:
+            raise TypeError(f"{name} is nested; it must be a number or a flat list of integers")
+        check_length(len(value), name)
+        return tuple(host_value(item, name, is_entry=True) for item in value)
+    if isinstance(value, str):
+        return str(value)
     if isinstance(value, int | float | np.generic):
-        return (
-            as_number(attributes.plain(value), name) if not isinstance(value, str) else str(value)
-        )
+        plain = attributes.plain(value)
+        return lists.as_number(plain, name) if isinstance(plain, int | float) else value
     if hasattr(type(value), "__index__"):
         return operator.index(value)
     if value.__hash__ is None:
         raise TypeError(f"{name} is a {type(value).__name__}; it must be a number or a list")
     return value
+
+
+def check_length(length: int, name: str) -> None:
+    if length > MOST_ENTRIES:
+        raise ValueError(f"{name} has {length} entries, but a tensor has at most {MAX_RANK} axes")

@@ -1,16 +1,25 @@
 """Python numbers and nested lists, as NumPy arrays."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opsmith.core import dtypes
 from opsmith.core.dtypes import BOOL, INT64, DType, Number
+from opsmith.ops import attributes
+from opsmith.ops.declaration import Declaration, Role
+from opsmith.runtime.arrays.ndarray import refuse_masked
 
 
-def items_of(value: Any, name: str) -> tuple[list[Number], tuple[int, ...]]:
-    """The numbers and the shape. They stay Python's: one dtype could round large integers."""
+class Parsed(NamedTuple):
+    items: list[Number]  # they stay Python's: one dtype could round large integers
+    shape: tuple[int, ...]
+
+
+def items_of(value: Any, name: str) -> Parsed:
+    if isinstance(value, Parsed):
+        return value
     ragged = ValueError(f"{name} is a ragged list; its rows must have equal lengths")
     try:
         array = np.array(value, object)
@@ -18,16 +27,23 @@ def items_of(value: Any, name: str) -> tuple[list[Number], tuple[int, ...]]:
         raise TypeError(f"{name} is a list that cannot be read ({error}); stack it first") from None
     except ValueError:
         raise ragged from None
+    level = [value]
+    for _ in range(array.ndim - 1):
+        level = [row for rows in level if isinstance(rows, list | tuple) for row in rows]
+        refuse_masked(level, f"{name} holds")
     items = array.ravel().tolist()
     if not set(map(type, items)) <= {bool, int, float}:
+        refuse_masked(items, f"{name} holds")
         items = [item.item() if getattr(item, "ndim", None) == 0 else item for item in items]
         for item in items:
-            if isinstance(item, list | tuple) or hasattr(item, "ndim"):
+            if array.ndim and (isinstance(item, list | tuple) or hasattr(item, "ndim")):
                 raise ragged
             if not isinstance(item, int | float):
                 verb, kind = "holds" if array.ndim else "is", type(item).__name__
-                raise TypeError(f"{name} {verb} a {kind}; it must be an array, or real numbers")
-    return items, array.shape
+                raise TypeError(
+                    f"{name} {verb} a {kind}; it must be a dense array, or real numbers"
+                )
+    return Parsed(items, array.shape)
 
 
 def natural_dtype(items: list[Number]) -> DType:
@@ -54,7 +70,14 @@ def as_data(value: Any, name: str, dtype: DType | None) -> np.ndarray:
         return np.array(value, dtypes.as_dtype(value.dtype, f"the dtype of {name}"))
     items, shape = items_of(value, name)
     dtype = natural_dtype(items) if dtype is None else dtype
-    return np.array([dtypes.convert(item, dtype, name) for item in items], dtype).reshape(shape)
+    low, high = dtypes.limits(dtype)
+    items = [
+        item
+        if type(item) is type(low) and low <= item <= high
+        else dtypes.convert(item, dtype, name)
+        for item in items
+    ]
+    return np.array(items, dtype).reshape(shape)
 
 
 def as_indices(value: Any, name: str, allowed: tuple[DType, ...]) -> np.ndarray:
@@ -66,3 +89,33 @@ def as_indices(value: Any, name: str, allowed: tuple[DType, ...]) -> np.ndarray:
         if not low <= item <= high:
             raise IndexError(f"{name} holds {item}, out of range for any length; it must fit int64")
     return np.array(items, dtype).reshape(shape)
+
+
+def as_number(value: Any, name: str) -> Any:
+    """A number of exactly a built-in type, or of a NumPy type that we support."""
+    if isinstance(value, np.generic):
+        return dtypes.as_dtype(value.dtype, f"the dtype of {name}").type(value)
+    return next(kind(value) for kind in (bool, int, float) if isinstance(value, kind))
+
+
+def converted(
+    declaration: Declaration[Any], given: Mapping[str, Any], typed: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The operands that are not `typed`, as ndarrays or, where the operator takes one, numbers."""
+    loose = {name: given[name] for name in declaration.operands if name not in typed}
+    if not loose:
+        return {}
+    data = {name: typed.get(name, loose.get(name)) for name in declaration.data}
+    data |= {name: items_of(v, name) for name, v in data.items() if not hasattr(v, "dtype")}
+    shared = shared_dtype(data)
+    for name, value in loose.items():
+        operand = declaration.operands[name]
+        if operand.takes_number and isinstance(value, int | float | np.generic):
+            loose[name] = as_number(value, name)
+        elif operand.role is Role.BOUND:
+            attributes.number(value, name)  # which refuses it
+        elif operand.role is Role.INDEX:
+            loose[name] = as_indices(value, name, operand.dtypes)
+        else:
+            loose[name] = as_data(data.get(name, value), name, shared)
+    return loose

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from types import MappingProxyType
 from typing import Any
 
@@ -168,6 +169,9 @@ class Plan:
                 raise ValueError(f"out holds {len(outs)} tensors; it must hold {len(self.outputs)}")
             for i, (array, spec) in enumerate(zip(outs, self.recipe.outputs, strict=True)):
                 lent[f"out{i}"] = specs.fitting(array, "out", spec)
+            for pair in combinations(lent.values(), 2):
+                if specs.overlap(*(specs.extent(array, "out") for array in pair)):
+                    raise ValueError("the outputs overlap; each must have memory of its own")
         if workspace is not None and self.workspace_size:
             array = specs.array_of(workspace, "workspace")
             found = kind_for(array).spec(array)

@@ -17,7 +17,7 @@ from opsmith.families.launch import Target
 from opsmith.ops import attributes
 from opsmith.ops.declaration import Declaration, Role
 from opsmith.runtime import devices, lists
-from opsmith.runtime.arguments import as_array, as_number, host_value, kind_for
+from opsmith.runtime.arguments import as_array, host_value, kind_for
 from opsmith.runtime.arrays import NUMPY, torch_kind
 
 NPU = "npu"
@@ -48,11 +48,20 @@ def target_for(device: str, chip: Chip | None) -> Target:
 
 
 def array_of(value: Any, name: str) -> Any:
-    is_bytes = isinstance(value, bytearray | memoryview)
-    array = np.frombuffer(value, np.uint8) if is_bytes else as_array(value, name)
-    if array is None:
+    if (array := as_array(value, name)) is None:
         raise TypeError(f"{name} is a {type(value).__name__}; it must be an array")
     return array
+
+
+def extent(value: Any, name: str) -> range:
+    """The addresses from a tensor's lowest byte to its highest."""
+    array = array_of(value, name)
+    kind = kind_for(array)
+    return range(*(kind.address(array) + end for end in kind.spec(array).byte_range))
+
+
+def overlap(a: range, b: range) -> bool:
+    return max(a.start, b.start) < min(a.stop, b.stop)
 
 
 def spec_of(value: Any, name: str) -> TensorSpec:
@@ -78,26 +87,19 @@ def described(
     places = [spec.device for spec in (*found.values(), *outputs)]
     device = full_name(arguments.get("device") or next(iter(places), "cpu"))
 
-    data = {name: found.get(name, given[name]) for name in declaration.data}
+    for name, value in lists.converted(declaration, arguments, found).items():
+        is_array = isinstance(value, np.ndarray)
+        arguments[name] = TensorSpec(value.shape, value.dtype, device) if is_array else value
     for name, operand in declaration.operands.items():
-        value = given[name]
         if operand.role is Role.BOUND:
             # It is read on the host, but a tensor still decides the dtype.
             number = attributes.number(arguments[name], name)
-            dtype = found[name].dtype if name in found else getattr(value, "dtype", None)
+            dtype = getattr(found.get(name, given[name]), "dtype", None)
             arguments[name] = number if dtype is None else dtypes.as_dtype(dtype).type(number)
         elif name in found:
             if found[name].device != device:
                 raise ValueError(f"{name} is on {found[name].device}; it must be on {device}")
             arguments[name] = found[name]
-        elif operand.takes_number and isinstance(value, int | float | np.generic):
-            arguments[name] = as_number(value, name)
-        else:
-            if operand.role is Role.INDEX:
-                array = lists.as_indices(value, name, operand.dtypes)
-            else:
-                array = lists.as_data(value, name, lists.shared_dtype(data))
-            arguments[name] = TensorSpec(array.shape, array.dtype, device)
     return arguments, device
 
 

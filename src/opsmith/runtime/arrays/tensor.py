@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch.autograd import forward_ad
 from opsmith.core import dtypes
 from opsmith.core.spec import ALIGNMENT, TensorSpec
 from opsmith.ops.declaration import Declaration
+from opsmith.runtime.arrays.capacity import check_host_memory
 from opsmith.runtime.arrays.host_memory import LARGE_BYTES, ask_for_huge_pages, recycled
 from opsmith.runtime.arrays.kind import FINGERPRINTS, TENSOR_TYPES, OwnKind
 from opsmith.runtime.arrays.torch_internals import (
@@ -131,6 +133,10 @@ class TorchKind(OwnKind):
             ) from None
         if array.numel() and not stored:
             raise ValueError(f"{name} has no storage; it must hold data")
+        strides = array.stride()
+        last = array.storage_offset() + sum(map(mul, array.shape, strides)) - sum(strides)
+        if array.numel() and stored < (last + 1) * array.itemsize:
+            raise ValueError(f"{name} does not fit its storage, which was cut to {stored} bytes")
         FINGERPRINTS.setdefault(type(array), fingerprint)
         return array.resolve_neg()
 
@@ -147,6 +153,10 @@ class TorchKind(OwnKind):
     def allocator(self, spec: TensorSpec) -> Callable[[], Any]:
         empty = empty_strided(torch.device(spec.device).type)
         allocate = partial(empty, spec.shape, spec.strides, getattr(torch, spec.dtype.name))
+        if spec.device == "cpu":
+            check_host_memory(spec)
+        elif spec.nbytes > torch.cuda.get_device_properties(spec.device).total_memory:
+            allocate()  # for PyTorch's own error, before anything is compiled
         is_large = spec.device == "cpu" and spec.nbytes >= LARGE_BYTES
         return partial(large_tensor, spec, allocate.args[2]) if is_large else allocate
 
