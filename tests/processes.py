@@ -13,7 +13,7 @@ TIMEOUT_SECONDS = 900
 IS_LONG = os.environ.get("OPSMITH_TEST_LONG") == "1"
 
 
-def run_python(*arguments, **environment):
+def run_python(*arguments, preexec_fn=None, **environment):
     """The finished process. The package need not be installed."""
     path = filter(None, [str(ROOT / "src"), os.environ.get("PYTHONPATH")])
     settings = {name: str(value) for name, value in environment.items()}
@@ -22,6 +22,7 @@ def run_python(*arguments, **environment):
         env={**os.environ, "PYTHONPATH": os.pathsep.join(path), **settings},
         capture_output=True,
         text=True,
+        preexec_fn=preexec_fn,
         timeout=TIMEOUT_SECONDS,
     )
 

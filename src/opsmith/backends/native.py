@@ -6,6 +6,8 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from opsmith.backends import interrupts
+
 METH_FASTCALL = 0x80
 
 new_builtin = ctypes.PYFUNCTYPE(
@@ -20,6 +22,7 @@ def immortal(value: Any) -> Any:
 
 
 @functools.cache
+@interrupts.deferred()
 def llvm() -> Any:
     import llvmlite.binding
 
@@ -40,6 +43,7 @@ def engine() -> Any:
     return immortal(llvm().create_mcjit_compiler(llvm().parse_assembly(""), machine()))
 
 
+@interrupts.deferred()
 def load(code: bytes, symbol: str) -> int:
     """Link object code, and give the address of one of its functions."""
     engine().add_object_file(llvm().ObjectFileRef.from_data(immortal(code)))

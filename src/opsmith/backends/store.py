@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from opsmith.backends import interrupts
 from opsmith.core.errors import MissingBinary
 
 DIGEST_BYTES = hashlib.sha256().digest_size
@@ -19,7 +20,7 @@ IMPORTED = time.time_ns()
 
 def directory() -> Path:
     if chosen := os.environ.get("OPSMITH_CACHE_DIR"):
-        return Path(chosen)
+        return Path(os.path.expanduser(chosen))
     default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or default), "opsmith")
 
@@ -71,13 +72,21 @@ def fetch(name: str, what: str, build: Callable[[], bytes]) -> bytes:
             f"no bundle or cache has the binary of {what}, and OPSMITH_NO_COMPILE forbids "
             "compiling it; make a bundle with `opsmith build` and name it in OPSMITH_BUNDLES"
         )
-    binary = build()
-    if was_edited():
-        return binary
-    # A cache that cannot be written only costs the next process a compile.
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.urandom(8).hex()}")
-        draft.write_bytes(hashlib.sha256(binary).digest() + binary)
-        draft.replace(path)
+    with interrupts.deferred():
+        binary = build()
+        # A cache that cannot be written only costs the next process a compile.
+        with contextlib.suppress(OSError):
+            if not was_edited():
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                publish(path, hashlib.sha256(binary).digest() + binary)
     return binary
+
+
+def publish(path: Path, content: bytes) -> None:
+    """Write a file so that readers see all of it or none."""
+    draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from opsmith.backends import bundles, native
+from opsmith.backends import bundles, native, store
 from opsmith.backends.bundles import BINARIES, MANIFEST
 from opsmith.toolchain import configs, recipes
 from opsmith.toolchain.build import Build, Compiler
@@ -78,9 +78,7 @@ class Folder:
             path.write_bytes(content)
         manifest = bundles.needs(build.arch) | build.compiler.facts
         manifest |= {"recipe": recipe.saved(self.path), "operators": units, "binaries": checksums}
-        draft = self.path / f"{MANIFEST}.draft"
-        draft.write_bytes(as_json(bundles.sealed(manifest)))
-        draft.replace(self.path / MANIFEST)
+        store.publish(self.path / MANIFEST, as_json(bundles.sealed(manifest)))
         return [] if adds else self.remove_all_but(files)
 
     def remove_all_but(self, kept: Mapping[Path, Any]) -> list[str]:
