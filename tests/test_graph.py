@@ -403,6 +403,17 @@ def test_gradients_flow_through_a_graph(torch_kind):
         assert gradient.tolist() == list(range(20_000, 0, -1))
 
 
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_graph_keeps_a_subclass(requires_grad):
+    class Tagged(torch.Tensor):
+        pass
+
+    graph, x = chain(["CumsumD"], ["CumprodD"]), torch.ones(3, requires_grad=requires_grad)
+    for kind in (Tagged, torch.Tensor, Tagged, torch.Tensor):
+        (found,) = graph(x.as_subclass(kind))
+        assert (type(found), found.tolist()) == (kind, [1, 2, 6])
+
+
 def test_torch_compile_leaves_a_graph_to_run_itself():
     graph, seen = chain(("Neg",), ("CumsumD",)), []
 

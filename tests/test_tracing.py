@@ -185,6 +185,62 @@ def test_a_users_operator_can_be_registered_and_declared_again():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+class Tagged(torch.Tensor):
+    pass
+
+
+class Narrower(Tagged):
+    pass
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize("name", [name for name in CALLS if " " not in name])
+def test_results_keep_a_subclass_of_any_operand(torch_kind, name, requires_grad):
+    call, tensors = prepared(name, torch_kind.device, requires_grad)
+    expected = first(call(*tensors))
+    for place in [*range(len(tensors))] * 3:  # later rounds meet plans, and then shortcuts
+        found = first(
+            call(*[x.as_subclass(Tagged) if i == place else x for i, x in enumerate(tensors)])
+        )
+        assert (type(found), found.requires_grad) == (Tagged, expected.requires_grad)
+        assert torch.equal(found, expected)
+        assert type(first(call(*tensors))) is torch.Tensor
+
+
+def test_subclasses_meet_as_they_do_in_built_in_operators():
+    x, mask = torch.ones(3), torch.ones(3, dtype=torch.bool)
+    tagged, narrower = x.as_subclass(Tagged), x.as_subclass(Narrower)
+    assert type(opsmith.select(mask, tagged, narrower)) is Narrower
+    assert list(map(type, opsmith.top_k(tagged, 1))) == [Tagged, Tagged]
+    assert opsmith.inplace_add(tagged, [0], [1]) is tagged
+    assert type(opsmith.cumsum(torch.nn.Parameter(x))) is torch.Tensor
+    compiled = torch.compile(lambda x: opsmith.cumsum(x), backend="eager", fullgraph=True)
+    with torch.device("cpu"):  # a mode, which sees the call first
+        assert type(opsmith.cumsum(tagged)) is Tagged
+    assert type(compiled(tagged)) is Tagged
+    with opsmith.accelerate(always=True) as report:
+        assert type(tagged.cumsum(0)) is Tagged
+    assert report.calls == {"cumsum": 1}
+
+
+def test_a_subclass_sees_the_public_function_and_nothing_else():
+    class Watcher(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            seen.append((function, args[1:]))
+            return super().__torch_function__(function, types, args, kwargs)
+
+    seen, x = [], torch.ones(2, 3).as_subclass(Watcher)
+    for _ in range(3):
+        opsmith.cumsum(x, axis=1)
+    assert seen == [(opsmith.cumsum, (1, False, False))] * 3
+
+
+def test_fx_records_a_call():
+    traced = torch.fx.symbolic_trace(lambda x: opsmith.top_k(opsmith.cumsum(x), 2)[0])
+    assert traced(torch.ones(3)).tolist() == [3, 2]
+
+
 def test_tracers_of_real_tensors_see_the_call():
     def scan(x):
         return opsmith.cumsum(x)

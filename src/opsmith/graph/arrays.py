@@ -11,7 +11,7 @@ import numpy as np
 from opsmith.core import dtypes
 from opsmith.graph.nodes import Value
 from opsmith.graph.trace import literal
-from opsmith.runtime import devices, lists
+from opsmith.runtime import bridge, devices, lists
 from opsmith.runtime.arrays import NUMPY, dlpack, kind_of, torch_kind
 
 
@@ -56,8 +56,8 @@ def as_array(given: Any, name: str, dtype: Any = None) -> Any:
     """A NumPy array or a PyTorch tensor that kernels can read. Python's numbers take `dtype`."""
     if kind := kind_of(given):
         if needs_gradient(given):
-            kind.readable(given.detach(), name)
-            return given.as_subclass(devices.torch_module().Tensor).resolve_neg()
+            bridge.tensors().admit(given, name)
+            return given.resolve_neg()
         return kind.readable(given, name)
     if dlpack.is_producer(given):
         borrowed = dlpack.borrow(given, name)

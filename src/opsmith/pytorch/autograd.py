@@ -11,8 +11,7 @@ from torch.autograd import forward_ad
 from opsmith.core.errors import named, naming
 from opsmith.pytorch import gradients, internals
 from opsmith.pytorch.tangents import tangent_of
-from opsmith.runtime.arrays.kind import FINGERPRINTS
-from opsmith.runtime.arrays.tensor import TORCH, fingerprint
+from opsmith.runtime.arrays.tensor import admit
 from opsmith.runtime.arrays.torch_internals import DUAL_LEVEL, dual_state, may_be_dual
 from opsmith.runtime.binding import Run
 from opsmith.runtime.eager import Function
@@ -122,8 +121,7 @@ def call(function: Function, arguments: dict[str, Any], clean: dict[str, Any]) -
     for name, operand in zip(names, operands, strict=True):
         if isinstance(operand, Tensor):
             with naming(function.declaration.name):
-                TORCH.readable(operand.detach(), name)  # or else it has no fingerprint
-            FINGERPRINTS.setdefault(type(operand), fingerprint)
+                admit(operand, name)
     attributes = {name: arguments[name] for name in function.declaration.attributes}
 
     def run_and_learn(*operands: Any) -> Any:

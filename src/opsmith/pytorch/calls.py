@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import handle_torch_function
 
 from opsmith.core import dtypes
 from opsmith.core.errors import checked, naming
@@ -17,12 +18,16 @@ from opsmith.runtime import eager, lists
 from opsmith.runtime.arguments import as_array, host_value
 from opsmith.runtime.arrays import dlpack
 from opsmith.runtime.arrays.tensor import SYMBOLS, TORCH, is_symbolic, needs_dispatcher
+from opsmith.runtime.arrays.torch_internals import overrides_functions
 from opsmith.runtime.bridge import has_lazy_zeros
 from opsmith.runtime.eager import Function
 
 
 def call(function: Function, given: Mapping[str, Any], is_dispatched: bool = False) -> Any:
     declaration = function.declaration
+    if overriding := list(filter(overrides_functions, given.values())):
+        bound = declaration.signature.bind(**given)
+        return handle_torch_function(function.call, overriding, *bound.args, **bound.kwargs)
     is_dispatched = is_dispatched or needs_dispatcher(declaration, given) or has_lazy_zeros(given)
     with naming(declaration.name):
         arguments = adopted(declaration, given)

@@ -27,6 +27,8 @@ from opsmith.runtime.arrays.torch_internals import (
     is_wrapper,
     may_be_dual,
     mode_count,
+    overrides_functions,
+    without_overrides,
 )
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -66,6 +68,8 @@ def is_autocast(tensor: torch.Tensor) -> bool:
 
 
 def is_watched(declaration: Declaration[Any], given: Mapping[str, Any]) -> bool:
+    if any(map(overrides_functions, given.values())):
+        return True
     return needs_dispatcher(declaration, given) or any(
         isinstance(value, torch.Tensor) and needs_gradient(value) for value in given.values()
     )
@@ -92,6 +96,19 @@ def fingerprint(tensor: torch.Tensor) -> Hashable:
         )
         and watchers(tensor),
     )
+
+
+def subclass_fingerprint(tensor: torch.Tensor) -> Hashable:
+    """Plans are made inside a subclass's `__torch_function__`, so a call from outside misses."""
+    is_outside = overrides_functions(tensor)
+    with without_overrides():
+        return (fingerprint(tensor),) if is_outside else fingerprint(tensor)
+
+
+def admit(tensor: torch.Tensor, name: str) -> None:
+    """Check a tensor that may need a gradient, and give its type a fingerprint."""
+    TORCH.readable(tensor.detach(), name)
+    FINGERPRINTS.setdefault(type(tensor), subclass_fingerprint)
 
 
 def new_storage(nbytes: int) -> torch.UntypedStorage:
@@ -137,7 +154,7 @@ class TorchKind(OwnKind):
         last = array.storage_offset() + sum(map(mul, array.shape, strides)) - sum(strides)
         if array.numel() and stored < (last + 1) * array.itemsize:
             raise ValueError(f"{name} does not fit its storage, which was cut to {stored} bytes")
-        FINGERPRINTS.setdefault(type(array), fingerprint)
+        FINGERPRINTS.setdefault(type(array), subclass_fingerprint)
         return array.resolve_neg()
 
     def spec(self, array: Any) -> TensorSpec:

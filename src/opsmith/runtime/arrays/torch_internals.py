@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 C: Any = torch._C
 
 increment_version = C._increment_version
+without_overrides = C.DisableTorchFunctionSubclass
 mode_count = C._len_torch_dispatch_stack
 # Modes for traces before autograd are not on that stack.
 is_before_dispatch = partial(C._dispatch_tls_is_dispatch_key_included, C.DispatchKey.PreDispatch)
@@ -41,6 +42,13 @@ def is_wrapper(tensor: torch.Tensor) -> bool:
         or C._functorch.is_legacy_batchedtensor(tensor)
         or torch._is_functional_tensor(tensor)
     )
+
+
+def overrides_functions(value: Any) -> bool:
+    """Whether `value` has a `__torch_function__` of its own that expects to see a call now."""
+    handler = getattr(type(value), "__torch_function__", C._disabled_torch_function_impl)
+    is_own = handler is not C._disabled_torch_function_impl and type(value) is not torch.Tensor
+    return is_own and C._is_torch_function_enabled()
 
 
 def guard_for(*tensors: torch.Tensor) -> Callable[..., bool]:
