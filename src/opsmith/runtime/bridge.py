@@ -33,9 +33,7 @@ def needs_pytorch(declaration: Declaration[Any], given: Mapping[str, Any]) -> bo
 
 
 def has_lazy_zeros(given: Mapping[str, Any]) -> bool:
-    """Some gradients, such as `sgn`'s, are zeros without memory. The dispatcher gives them some."""
-    tensor = sys.modules["torch"].Tensor
-    return any(isinstance(value, tensor) and value._is_zerotensor() for value in given.values())
+    return any(map(tensors().is_lazy_zero, given.values()))
 
 
 def is_compiling() -> bool:

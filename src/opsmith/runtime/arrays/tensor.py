@@ -30,6 +30,7 @@ from opsmith.runtime.arrays.torch_internals import (
     overrides_functions,
     without_overrides,
 )
+from opsmith.runtime.arrays.torch_internals import is_lazy_zero as is_lazy_zero
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 

@@ -15,12 +15,18 @@ mode_count = C._len_torch_dispatch_stack
 # Modes for traces before autograd are not on that stack.
 is_before_dispatch = partial(C._dispatch_tls_is_dispatch_key_included, C.DispatchKey.PreDispatch)
 is_transforming = C._are_functorch_transforms_active
+has_forward_gradients = C._is_fwd_grad_enabled
 # dual_state[DUAL_LEVEL] is negative unless forward-mode differentiation is under way.
 dual_state, DUAL_LEVEL = vars(forward_ad), "_current_level"
 
 
 def may_be_dual(tensor: torch.Tensor) -> bool:
-    return dual_state[DUAL_LEVEL] >= 0 and C._is_fwd_grad_enabled() and tensor.is_floating_point()
+    return dual_state[DUAL_LEVEL] >= 0 and has_forward_gradients() and tensor.is_floating_point()
+
+
+def is_lazy_zero(value: Any) -> bool:
+    """Some gradients, such as `sgn`'s, are zeros without memory. The dispatcher gives them some."""
+    return isinstance(value, torch.Tensor) and value._is_zerotensor()
 
 
 def is_recording() -> bool:
