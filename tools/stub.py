@@ -45,8 +45,8 @@ def stub():
     functions = built_in()
     others = sorted({*opsmith.__all__, *opsmith.LATE} - set(functions))
     imports = [f"from {getattr(opsmith, n).__module__} import {n} as {n}" for n in others]
-    names = [f"\n__all__ = {opsmith.__all__}", "__version__: str\n"]
-    definitions = [definition(name, declaration) for name, declaration in functions.items()]
+    names = [f"\n__all__ = {sorted(opsmith.__all__)}", "__version__: str\n"]
+    definitions = [definition(name, declaration) for name, declaration in sorted(functions.items())]
     text = "\n".join([HEAD.strip(), *imports, *names, *definitions])
     for step in (["check", "--quiet", "--fix", "--select", "I,RUF022"], ["format"]):
         command = [sys.executable, "-m", "ruff", *step, "--stdin-filename", PATH]

@@ -12,7 +12,7 @@ from opsmith.ops import copies, creation, gathers, ranks, scans, scatters
 from opsmith.ops import elementwise as maps
 from opsmith.runtime.arrays.host_memory import release_memory
 from opsmith.runtime.bridge import bridge
-from opsmith.runtime.eager import function, get_num_threads, set_num_threads
+from opsmith.runtime.eager import function, functions, get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
 
@@ -33,7 +33,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), "elementwise", "plan"})
+    return sorted({*globals(), *__all__})
 
 
 bridge.load = lambda: importlib.import_module("opsmith.pytorch.calls")
@@ -74,41 +74,6 @@ cumprod = function(scans.cumprod)
 top_k = function(ranks.top_k)
 in_top_k = function(ranks.in_top_k)
 
-__all__ = [
-    "TensorSpec",
-    "checked",
-    "cumprod",
-    "cumsum",
-    "elementwise",
-    "gather",
-    "gather_d",
-    "gather_nd",
-    "get_num_threads",
-    "in_top_k",
-    "inplace_add",
-    "inplace_sub",
-    "inplace_update",
-    "logit",
-    "logit_grad",
-    "masked_fill",
-    "one_hot",
-    "plan",
-    "range",
-    "release_memory",
-    "reverse",
-    "scatter_nd",
-    "scatter_nd_add",
-    "select",
-    "set_num_threads",
-    "shrink",
-    "slice",
-    "strided_slice",
-    "strided_slice_grad",
-    "strided_slice_v2",
-    "tile",
-    "top_k",
-    "unsorted_segment_max",
-    "unsorted_segment_min",
-    "unsorted_segment_prod",
-    "unsorted_segment_sum",
-]
+__all__ = ["TensorSpec", "checked", "get_num_threads", "release_memory", "set_num_threads"]
+__all__ += ["elementwise", "plan"]  # not `accelerate`, which needs PyTorch
+__all__ += sorted(declaration.name for declaration in functions)

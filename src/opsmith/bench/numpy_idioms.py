@@ -1,5 +1,6 @@
 """Each operation as a NumPy, CuPy or JAX user would write it, with opsmith's parameters."""
 
+from collections.abc import Sequence
 from functools import partialmethod
 from typing import Any
 
@@ -31,6 +32,32 @@ def identity(combiner: str, dtype: Any) -> Any:
         return int(combiner == "multiply")
     limits = np.iinfo(dtype) if dtype.kind in "iu" else ml_dtypes.finfo(dtype)
     return limits.min if combiner == "maximum" else limits.max
+
+
+def as_subscript(function: str, arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+    """Turn the slicing functions into a ready subscript, so no peer is timed parsing theirs.
+
+    Steps are made positive, as PyTorch demands, and the axes to flip are listed apart.
+    """
+    match function, arguments:
+        case "slice", (*head, begin, sizes):
+            end, steps = [b + n for b, n in zip(begin, sizes, strict=True)], [1] * len(begin)
+            axes = range(len(begin))
+        case (("strided_slice" | "strided_slice_grad"), (*head, begin, end, steps)):
+            axes = range(len(begin))
+        case "strided_slice_v2", (*head, begin, end, axes, steps):
+            pass
+        case _:
+            return function, arguments
+    shape = head[1] if function == "strided_slice_grad" else head[0].shape
+    key = [slice(None)] * len(shape)
+    for axis, *bounds in zip(axes, begin, end, steps, strict=True):
+        picks = range(shape[axis])[slice(*bounds)]
+        first, last = sorted((picks[0], picks[-1]))
+        key[axis] = slice(first, last + 1, abs(picks.step))
+    flips = tuple(axis for axis, step in zip(axes, steps, strict=True) if step < 0)
+    name = "subscript_grad" if function == "strided_slice_grad" else "subscript"
+    return name, (*head, tuple(key), flips)
 
 
 class NumpyIdioms:

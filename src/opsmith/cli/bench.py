@@ -1,11 +1,6 @@
-"""`opsmith bench`."""
+"""The options of `opsmith bench`."""
 
-import contextlib
-import json
 import math
-import shutil
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,26 +9,14 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from opsmith.bench import machine, record, selection
-from opsmith.bench.libraries import installed
-from opsmith.bench.problem import Problem
-from opsmith.bench.race import Race
-from opsmith.bench.record import Record
-from opsmith.bench.report import report
-from opsmith.bench.sweep import MOST_BYTES
-from opsmith.bench.timing import copy_bandwidth
-from opsmith.cli.common import print_json, replacing
-from opsmith.graph.adapter import printable
-
 DEFAULT_DRAWS = 290  # ten of each function
-STDOUT = Path("-")
 
 
 class Command(TyperCommand):
     """Typer has no option whose value may be left out."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        defaults, whole = {"--json": str(STDOUT), "--plot": "speedups.png"}, []
+        defaults, whole = {"--json": "-", "--plot": "speedups.png"}, []
         for word, following in zip(args, [*args, "--"][1:], strict=True):
             is_bare = word in defaults and following.startswith("--")
             whole += [word, defaults[word]] if is_bare else [word]
@@ -127,6 +110,11 @@ def bench(
     opsmith bench --sweep 1 --draws 100 --max-bytes 16M
     seq 8 | xargs -P8 -I{} opsmith bench --shard {}/8 --seconds 0  # only compile
     """
+    from opsmith.bench import selection
+    from opsmith.bench.race import Race
+    from opsmith.bench.sweep import MOST_BYTES
+    from opsmith.cli import races
+
     filters = filters or []
     if saved:
         refuse_others(ctx, "--from", "--plot")
@@ -141,15 +129,15 @@ def bench(
     if plot and output and plot.resolve() == output.resolve():
         raise ValueError("--plot and --json name the same file")
 
-    with concluding(plot, saved or []) as records:
+    with races.concluding(plot, saved or []) as records:
         if saved:
-            records += read(saved, filters, is_shown=not plot)
+            records += races.read(saved, filters, is_shown=not plot)
             return
         place = selection.choose_device(device and device.value)
         if threads is not None:
             selection.choose_threads(threads)
         if accelerate:
-            run_takeovers(filters, place, seconds, output)
+            races.run_takeovers(filters, place, seconds, output)
             return
         if sweep is None:
             problems = selection.choose_cases(filters, place)
@@ -161,7 +149,7 @@ def bench(
         rivals = selection.choose_peers(peers, place, sweeping=sweep is not None)
         problems = selection.take_shard(selection.runnable(problems, ours), shard)
         race = Race(place, ours, rivals, seconds, floors=sweep is None)
-        records.append(run(race, problems, sweep, output))
+        records.append(races.run(race, problems, sweep, output))
 
 
 def refuse_others(ctx: typer.Context, option: str, *allowed: str) -> None:
@@ -169,100 +157,3 @@ def refuse_others(ctx: typer.Context, option: str, *allowed: str) -> None:
         is_given = ctx.params[str(own.name)] not in (own.default, None, (), [])
         if is_given and own.opts[0] not in (option, "filters", *allowed):
             raise ValueError(f"{option} takes no {own.opts[0]}")
-
-
-@contextlib.contextmanager
-def concluding(path: Path | None, sources: Sequence[Path]) -> Iterator[list[Record]]:
-    """Takes the records, then draws them if asked to, and exits with 1 if any holds a fault."""
-    records: list[Record] = []
-    if path:
-        # A missing extra or a bad path should fail before the work, not after.
-        from opsmith.bench import chart
-
-        format = chart.format_of(path)
-        with replacing(path, keep=sources) as file:
-            yield records
-            file.write(chart.render(records, format))
-        typer.echo(f"Drew {path}", err=True)
-    else:
-        yield records
-    if any(case.faults for each in records for case in each.cases):
-        raise typer.Exit(1)
-
-
-def save(content: Any, output: Path | None) -> None:
-    if output and output != STDOUT:
-        with replacing(output) as file:
-            file.write(json.dumps(content, indent=1).encode() + b"\n")
-
-
-def show(results: Record) -> None:
-    for line in report(results, shutil.get_terminal_size().columns).split("\n"):
-        typer.echo(printable(line))
-
-
-def read(paths: Sequence[Path], filters: Sequence[str], is_shown: bool) -> list[Record]:
-    records = [record.load(path) for path in paths]
-    names = list(dict.fromkeys(case.name for each in records for case in each.cases))
-    chosen = selection.matching(names, filters, "case")
-    for each in records:
-        each.cases = [case for case in each.cases if case.name in chosen]
-        if is_shown:
-            show(each)
-    return records
-
-
-def run(race: Race, problems: Sequence[Problem], seed: int | None, output: Path | None) -> Record:
-    """Race the problems in turn. A run that is interrupted still saves and shows what it has."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    ours, peers = ([library.name for library in side] for side in (race.ours, race.peers))
-    hardware = machine.hardware(race.device)
-    results = Record(race.device, ours, peers, race.seconds, seed, None, hardware)
-    save(results.content(), output)  # a bad path should fail before the work, not after
-    if race.seconds:
-        results.copy_gb_per_s = copy_bandwidth(race.device)
-    console = Console(stderr=True)
-    # Redrawn between problems only: a refreshing thread would disturb the timings.
-    progress = Progress(
-        *Progress.get_default_columns()[:2],
-        MofNCompleteColumn(),
-        console=console,
-        auto_refresh=False,
-        transient=True,
-        disable=not console.is_terminal,
-    )
-    try:
-        with progress:
-            task = progress.add_task("", total=len(problems))
-            for done, problem in enumerate(problems):
-                progress.update(task, completed=done, description=problem.name, refresh=True)
-                results.cases.append(race.run(problem))
-                if output:
-                    save(results.content(), output)
-    finally:
-        if output == STDOUT:
-            print_json(results.content())
-        else:
-            show(results)
-    return results
-
-
-def run_takeovers(filters: Sequence[str], device: str, seconds: float, output: Path | None) -> None:
-    if not installed("torch"):
-        raise ValueError(f"--accelerate {selection.NEEDS_PYTORCH}")
-    from opsmith.bench import takeovers
-
-    chosen = selection.matching(list(takeovers.CASES), filters, "operator")
-    rows: list[dict[str, Any]] = []
-    content = {"hardware": machine.hardware(device), "versions": machine.versions(), "rows": rows}
-    save(content, output)
-    # The rows show the progress, so beside JSON they go to stderr.
-    typer.echo(takeovers.heading(device), err=output == STDOUT)
-    for row in takeovers.measure([n for n in takeovers.CASES if n in chosen], device, seconds):
-        typer.echo(row, err=output == STDOUT)
-        rows.append(asdict(row))
-        save(content, output)
-    if output == STDOUT:
-        print_json(content)

@@ -1,4 +1,4 @@
-"""`opsmith explain`."""
+"""`opsmith explain FUNCTION`, and how a call is written on the command line."""
 
 import ast
 import re
@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from opsmith.cli import common
+from opsmith.cli.explain_model import explain_model
 from opsmith.core import dtypes
 from opsmith.core.errors import naming
 from opsmith.core.spec import TensorSpec
@@ -142,37 +143,3 @@ def show(plan: Plan) -> None:
         typer.echo(f"\n{launch['kernel']}, grid {launch['grid']}")
         given = [(f"  {name}", v) for name, v in launch["arguments"].items() if v is not None]
         common.print_table(given)
-
-
-def explain_model(path: Path, as_json: bool) -> None:
-    """Show each node of a model, what it was adapted to, and its shapes."""
-    from opsmith.graph import explain, load
-
-    report = explain.explain(load(path))
-    if as_json:
-        common.print_json(report)
-        return
-
-    def arguments(node: dict[str, Any]) -> str:
-        marked = node["inputs"] | {f"@{name}": value for name, value in node["attributes"].items()}
-        return ", ".join(f"{name}={listed(value)}" for name, value in marked.items())
-
-    def listed(value: Any) -> str:
-        return f"[{', '.join(map(listed, value))}]" if isinstance(value, tuple) else str(value)
-
-    def results(node: dict[str, Any]) -> str:
-        return ", ".join(f"{value['name']} {value['type']}" for value in node["outputs"])
-
-    def ends(side: str) -> list[tuple[str, str]]:
-        return [(side, "type"), *((value["name"], value["type"]) for value in report[f"{side}s"])]
-
-    nodes = [
-        (n["name"], n["operator"], n["type"], n["runs"], results(n), arguments(n))
-        for n in report["nodes"]
-    ]
-    heading = "node", "operator", "adapted to", "runs", "results", "inputs, @attributes"
-    common.print_table(ends("input"))
-    typer.echo()
-    common.print_table([heading, *nodes])
-    typer.echo()
-    common.print_table(ends("output"))
