@@ -12,6 +12,7 @@ Shape = tuple[int, ...]
 
 # The widest load of a GPU thread, in bytes.
 ALIGNMENT = 16
+MAX_RANK = 64  # as in NumPy
 
 
 def dense_strides(shape: Shape) -> Shape:
@@ -46,6 +47,8 @@ class TensorSpec:
         aligned: bool = True,
     ) -> None:
         shape = tuple(map(index, shape))
+        if len(shape) > MAX_RANK:
+            raise ValueError(f"a tensor would have rank {len(shape)}; the limit is {MAX_RANK}")
         strides = dense_strides(shape) if strides is None else tuple(map(index, strides))
         if any(size < 0 for size in shape):
             raise ValueError(f"shape is {shape}; no length may be negative")
