@@ -220,9 +220,8 @@ def test_both_sides_of_a_variants_boundaries(kind, row, monkeypatch, record_prop
                 if key in crossed:
                     continue
                 search.found["boundaries"].add(key[1:])
-                if not search.has_used(1.5) and search.admits(
-                    plans, CASES and not search.has_used(1)
-                ):
+                is_due = level == boundaries.KERNELS or (CASES and not search.has_used(1))
+                if (is_due or not search.has_used(1.5)) and search.admits(plans, is_due):
                     run(old, n, n + 1)
                     crossed.add(key)
                     search.found["crossed"].add(key[1:])
