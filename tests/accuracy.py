@@ -1,12 +1,14 @@
 """Measures the largest error of each arithmetic operator in ulps, beside PyTorch's.
 
-    python tests/accuracy.py [--device cuda] [--json]
+    python tests/accuracy.py [--device cuda] [--jobs 12] [--json]
 
 Exact results are computed in float64, and those for float64 in NumPy's longdouble.
 """
 
 import argparse
+import functools
 import json
+import multiprocessing
 
 import ml_dtypes
 import numpy as np
@@ -193,18 +195,30 @@ def shown(error):
     return f"{np.ceil(error):,.0f}" if error < 1e6 else f"{error:.0e}"
 
 
-if __name__ == "__main__":
+def row_of(device, function):
+    kind = named("torch" if device == "cpu" else device)
+    return {dtype: largest_errors(kind, function, dtype, with_pytorch=True) for dtype in DTYPES}
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--jobs", type=int, default=1, help="processes that compile and measure")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     options = parser.parse_args()
-    kind = named("torch" if options.device == "cpu" else "cuda")
-    errors = {f: {d: largest_errors(kind, f, d, True) for d in DTYPES} for f in BOUNDS}
-    if options.json:
-        print(json.dumps(errors))
-    else:
+    with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
+        rows = zip(
+            BOUNDS, pool.imap(functools.partial(row_of, options.device), BOUNDS), strict=True
+        )
+        if options.json:
+            print(json.dumps(dict(rows)))
+            return
         print(f"Largest error in ulps on {options.device}: opsmith / PyTorch {torch.__version__}\n")
         print(f"| Function | {' | '.join(DTYPES)} |\n|---|{'--:|' * len(DTYPES)}")
-        for function, row in errors.items():
+        for function, row in rows:
             cells = (" / ".join(map(shown, pair)) for pair in row.values())
-            print(f"| `{function}` | {' | '.join(cells)} |")
+            print(f"| `{function}` | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
