@@ -42,8 +42,11 @@ class Folder:
         held = self.manifest
         if not compiler.facts.items() <= held.items() or bundles.difference(held):
             return False
-        files = {self.path / BINARIES / name: digest for name, digest in held["binaries"].items()}
-        return all(f.is_file() and bundles.checksum(f.read_bytes()) == files[f] for f in files)
+        files = {path.name: path for path in self.path.glob(f"{BINARIES}/*") if path.is_file()}
+        return all(
+            name in files and bundles.checksum(files[name].read_bytes()) == digest
+            for name, digest in held["binaries"].items()
+        )
 
     def write(self, build: Build, recipe: Recipe, adds: bool) -> list[str]:
         """Add to the bundle or replace it. Gives what the user should know.
