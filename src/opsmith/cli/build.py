@@ -83,38 +83,31 @@ def build(
     from opsmith.backends.cpu.launcher import default_threads
     from opsmith.toolchain import contents, folders, probes
 
+    if not (output or upgrade):
+        raise ValueError("give the bundle's folder with -o DIR, or an old one with --upgrade DIR")
     if ascend_python is None and ASCEND_PYTHON.exists():
         ascend_python = ASCEND_PYTHON
-    reports: list[dict[str, Any]] = []
-    with common.one_line_errors():
-        old = folders.bundles_in(upgrade) if upgrade else {}
-        chosen = {t.arch: chip for t, chip in map(contents.find_target, target or old or ["cpu"])}
-        if upgrade and (absent := chosen.keys() - old.keys()):
-            raise ValueError(f"{upgrade} has no bundle for {', '.join(sorted(absent))}")
-        if not (output or upgrade):
-            raise ValueError("give the bundle's folder with -o DIR, or an old one with --upgrade")
-        if "cpu" in chosen.keys() & old.keys():
-            folders.keep_processor(old["cpu"])
-        asked = requested(functions or [], call or [], tuned and not old, not (functions or old))
-        held = {name for folder in old.values() for name in folder.recipe.operators}
-        if old and (absent := asked.operators.keys() - held):
-            raise ValueError(f"{upgrade} has no {', '.join(sorted(absent))}; add it with -o alone")
-        for chip in filter(None, chosen.values()) if functions and not old else ():
-            for own in loaded(asked):
-                if not contents.dtypes_on(own, chip):
-                    chip.check(own.name, f"{own.name}'s input", probes.data_dtypes(own)[0])
-        places = [folders.destination(output, arch) if output else old[arch] for arch in chosen]
-        tasks = [
-            Task(arch, place, asked, old.get(arch), ascend_python)
-            for arch, place in zip(chosen, places, strict=True)
-        ]
-        for task in tasks:
-            report, notices = task.run(jobs or default_threads())
-            reports.append(report)
-            if not as_json:
-                show(report, is_chip=task.compiler.chip is not None)
-            for notice in notices:
-                typer.echo(f"{notice}.", err=True)
+    old = folders.bundles_in(upgrade) if upgrade else {}
+    chips = {t.arch: chip for t, chip in map(contents.find_target, target or old or ["cpu"])}
+    if "cpu" in chips and "cpu" in old:
+        folders.keep_processor(old["cpu"])  # before a user's file can import Numba
+    asked = requested(functions or [], call or [], tuned and not old, not (functions or old))
+    held = {name for folder in old.values() for name in folder.recipe.operators}
+    if old and (absent := (chips.keys() - old.keys()) | (asked.operators.keys() - held)):
+        raise ValueError(f"{upgrade} has no {', '.join(sorted(absent))}; -o alone adds to a bundle")
+    for chip in filter(None, chips.values()) if functions and not old else ():
+        for own in loaded(asked):
+            if not contents.dtypes_on(own, chip):
+                chip.check(own.name, f"{own.name}'s input", probes.data_dtypes(own)[0])
+    places = {arch: folders.destination(output, arch) if output else old[arch] for arch in chips}
+    tasks = [Task(arch, places[arch], asked, old.get(arch), ascend_python) for arch in chips]
+    reports = []
+    for task in tasks:
+        reports.append(task.run(jobs or default_threads()))
+        if not as_json:
+            show(reports[-1], is_chip=task.compiler.chip is not None)
+        for notice in task.notices:
+            typer.echo(f"{notice}.", err=True)
     if as_json:
         common.print_json(reports)
     if any(outcome["failed"] for report in reports for outcome in report["operators"]):
@@ -122,19 +115,21 @@ def build(
 
 
 def requested(functions: list[str], calls: list[str], tuned: bool, is_all: bool) -> Recipe:
-    # A tensor's shape may hold spaces.
-    words = [re.findall(r"(?:\[[^]]*\]|\S)+", text.replace("'", "")) or [""] for text in calls]
-    named: list[tuple[str, list[list[str]]]] = [(name, [rest]) for name, *rest in words]
-    named[:0] = [(source, []) for source in (common.built_in() if is_all else functions)]
-    recipe = Recipe(aclnn=is_all)
     taken = {name.replace("_", ""): known for name, known in common.built_in().items()}
-    for source, own_calls in named:
+
+    def one(source: str, *calls: list[str]) -> Recipe:
         own = common.operator_named(source)
         if taken.setdefault(own.name.lower().replace("_", ""), own) is not own:
             raise ValueError(f"two operators are called {own.name}; a bundle can list only one")
-        recipe |= Recipe(
-            {own.name: Wanted([source if ":" in source else own.name], tuned, own_calls)}
-        )
+        return Recipe({own.name: Wanted([source if ":" in source else own.name], tuned, [*calls])})
+
+    recipe = Recipe(aclnn=is_all)
+    for source in common.built_in() if is_all else functions:
+        recipe |= one(source)
+    for text in calls:
+        # A tensor's shape may hold spaces.
+        source, *arguments = re.findall(r"(?:\[[^]]*\]|\S)+", text.replace("'", "")) or [""]
+        recipe |= one(source, arguments)
     return recipe
 
 
@@ -196,8 +191,7 @@ class Task:
         if not os.access(nearest, os.W_OK):
             raise ValueError(f"cannot write to {nearest}; give another folder with -o")
 
-    def run(self, jobs: int) -> tuple[dict[str, Any], list[str]]:
-        """The report, and the notices."""
+    def run(self, jobs: int) -> dict[str, Any]:
         from rich.console import Console
         from rich.progress import MofNCompleteColumn, Progress
 
@@ -212,7 +206,8 @@ class Task:
             job = Build(self.compiler, tuned, self.calls, self.todo.aclnn)
             bar.update(row, total=len(job.kernels), refresh=True)
             job.compile(jobs, partial(bar.update, row, advance=1, refresh=True))
-        notices = self.old.unrecorded_calls(job) + self.place.write(job, self.recipe, self.adds)
+        self.notices += self.old.unrecorded_calls(job)
+        self.notices += self.place.write(job, self.recipe, self.adds)
         binaries = job.files(job.kernels).values()
         return {
             "target": job.arch,
@@ -221,17 +216,12 @@ class Task:
             "bytes": sum(map(len, binaries)),
             "seconds": round(time.perf_counter() - started, 1),
             "operators": [asdict(outcome) for outcome in job.outcomes()],
-        }, self.notices + notices
+        }
 
 
 def show(report: dict[str, Any], is_chip: bool) -> None:
-    rows = [
-        [
-            "function",
-            "signatures",
-            *(["lowered", "not lowered"] if is_chip else ["general", "tuned"]),
-        ]
-    ]
+    counts = ["lowered", "not lowered"] if is_chip else ["general", "tuned"]
+    rows = [["function", "signatures", *counts]]
     for own in report["operators"]:
         reasons = "; ".join(f"{', '.join(names)}: {why}" for why, names in own["refusals"].items())
         rest = [own["built"], reasons] if is_chip else [own["general"], own["tuned"]]

@@ -102,10 +102,11 @@ class Folder:
         built = build.files(build.kernels).keys()
         parts = recipes.listed_parts(self.manifest, self.path)
         names = ", ".join(name for name, own in parts.items() if own["tuned"] - built)
-        advice = "that format has no record of --call, so if it was given, build with it again"
-        return [f"{self.path} had format 1 and other tuned binaries of {names}; {advice}"] * bool(
-            names
+        notice = (
+            f"{self.path} had other tuned binaries of {names}. Its format has no record of --call; "
+            "if that was given, give it again"
         )
+        return [notice] if names else []
 
 
 def is_foreign(manifest: Path) -> bool:

@@ -53,7 +53,7 @@ def file_of(source: str) -> tuple[str | None, str]:
 
 
 def located(sources: list[str], folder: Path) -> list[str]:
-    """The first source that exists, as it is named from anywhere; else all, for another day."""
+    """The first source that exists, with an absolute path. If none does, all are kept."""
     for source in sources:
         file, name = file_of(source)
         if file is None or os.path.isfile(path := os.path.abspath(folder / file)):
@@ -66,7 +66,7 @@ def recorded(manifest: Mapping[str, Any], folder: Path) -> Recipe:
     if manifest["format"] == 1:
         return inferred(manifest, folder)
     operators = {
-        name: Wanted(located(own["sources"], folder), own["tuned"], own["calls"])
+        name: Wanted(located(own["sources"] or [name], folder), own["tuned"], own["calls"])
         for name, own in manifest["recipe"]["operators"].items()
     }
     return Recipe(operators, manifest["recipe"]["aclnn"])
