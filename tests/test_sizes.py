@@ -236,6 +236,11 @@ def test_every_family_works_at_rank_64(device_kind):
         assert_matches(found.squeeze(), expected.squeeze())
 
 
+def test_a_result_of_rank_65_is_refused(mutable_kind):
+    with pytest.raises(ValueError, match=r"one_hot: .*rank 65.*64"):
+        mutable_kind.call("one_hot", np.zeros((1,) * 64, int), 2)
+
+
 @pytest.mark.parametrize("multiples", [[1] * 10**5, range(10**15), np.ones(10**5, int)], ids=type)
 def test_an_attribute_longer_than_any_shape_is_refused_unread(multiples):
     with pytest.raises(ValueError, match=r"tile: multiples has \d+ entries.*at most 64 axes"):

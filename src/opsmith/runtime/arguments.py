@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from opsmith.core.spec import MAX_RANK
 from opsmith.ops import attributes
 from opsmith.ops.declaration import Declaration, Role
 from opsmith.runtime import devices, lists
 from opsmith.runtime.arrays import NUMPY, dlpack, kind_of, torch_kind
 from opsmith.runtime.arrays.kind import Kind, OwnKind
 
-MAX_RANK = 64  # as in NumPy
 # A subscript can drop every axis, add as many new ones, and have an ellipsis.
 MOST_ENTRIES = 2 * MAX_RANK + 1
+PLAIN_VALUES = frozenset([bool, int, float, type(None)])
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,8 @@ def adopt(declaration: Declaration[Any], given: Mapping[str, Any]) -> Call:
 
 def as_array(value: Any, name: str) -> Any:
     """`value` as kernels can read it, or None if it is no array."""
+    if type(value) is list or type(value) in PLAIN_VALUES:
+        return None
     if kind := kind_of(value):
         return kind.readable(value, name)
     if dlpack.is_producer(value):
@@ -114,8 +117,10 @@ def on_host(given: Any, array: Any) -> np.ndarray:
 
 def host_value(value: Any, name: str, is_entry: bool = False) -> Any:
     """An attribute with its arrays read into Python numbers, and its sequences as tuples."""
-    if not isinstance(value, type) and (array := as_array(value, name)) is not None:
-        check_length(math.prod(kind_for(array).spec(array).shape), name)
+    if type(value) in PLAIN_VALUES:
+        return value
+    if not isinstance(value, type | np.generic) and (array := as_array(value, name)) is not None:
+        check_length(math.prod(getattr(array, "spec", array).shape), name)
         found = on_host(value, array)
         value = list(found) if found.ndim else found[()]
     if isinstance(value, list | tuple | range):

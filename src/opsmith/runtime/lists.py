@@ -103,11 +103,11 @@ def converted(
 ) -> dict[str, Any]:
     """The operands that are not `typed`, as ndarrays or, where the operator takes one, numbers."""
     loose = {name: given[name] for name in declaration.operands if name not in typed}
-    if not loose:
-        return {}
-    data = {name: typed.get(name, loose.get(name)) for name in declaration.data}
-    data |= {name: items_of(v, name) for name, v in data.items() if not hasattr(v, "dtype")}
-    shared = shared_dtype(data)
+    data: dict[str, Any] = {}
+    if not loose.keys().isdisjoint(declaration.data):
+        data = {name: typed.get(name, loose.get(name)) for name in declaration.data}
+        data |= {name: items_of(v, name) for name, v in data.items() if not hasattr(v, "dtype")}
+    shared = shared_dtype(data) if data else None
     for name, value in loose.items():
         operand = declaration.operands[name]
         if operand.takes_number and isinstance(value, int | float | np.generic):

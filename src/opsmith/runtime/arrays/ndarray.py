@@ -26,7 +26,8 @@ class NumPyKind(OwnKind):
     address_suffix = ""  # the native runner reads an ndarray's pointer itself
 
     def readable(self, array: Any, name: str) -> Any:
-        refuse_masked([array], f"{name} is")
+        if type(array) is not np.ndarray:
+            refuse_masked([array], f"{name} is")
         plain = np.asarray(array)
         dtype = dtypes.as_dtype(plain.dtype, f"the dtype of {name}")
         if plain.dtype != dtype or any(stride % dtype.itemsize for stride in plain.strides):

@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 from opsmith.core import dtypes
 from opsmith.core.spec import ALIGNMENT, TensorSpec
 from opsmith.ops.declaration import Declaration
-from opsmith.runtime.arrays.capacity import check_host_memory
+from opsmith.runtime.arrays.capacity import LEAST_CHECKED, check_host_memory
 from opsmith.runtime.arrays.host_memory import LARGE_BYTES, ask_for_huge_pages, recycled
 from opsmith.runtime.arrays.kind import FINGERPRINTS, TENSOR_TYPES, OwnKind
 from opsmith.runtime.arrays.torch_internals import (
@@ -128,6 +128,10 @@ def large_tensor(spec: TensorSpec, dtype: torch.dtype) -> torch.Tensor:
     return empty_strided("cpu")((0,), (1,), dtype).set_(storage, 0, spec.shape, spec.strides)
 
 
+def card_bytes(device: str) -> int:
+    return int(torch.cuda.get_device_properties(device).total_memory)
+
+
 class TorchKind(OwnKind):
     def readable(self, array: Any, name: str) -> Any:
         if array.layout != torch.strided or array.is_nested:
@@ -173,7 +177,7 @@ class TorchKind(OwnKind):
         allocate = partial(empty, spec.shape, spec.strides, getattr(torch, spec.dtype.name))
         if spec.device == "cpu":
             check_host_memory(spec)
-        elif spec.nbytes > torch.cuda.get_device_properties(spec.device).total_memory:
+        elif spec.nbytes >= LEAST_CHECKED and spec.nbytes > card_bytes(spec.device):
             allocate()  # for PyTorch's own error, before anything is compiled
         is_large = spec.device == "cpu" and spec.nbytes >= LARGE_BYTES
         return partial(large_tensor, spec, allocate.args[2]) if is_large else allocate
