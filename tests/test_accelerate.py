@@ -14,7 +14,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import opsmith
 from opsmith.bench import takeovers
-from opsmith.pytorch import accelerate, gate
+from opsmith.pytorch import accelerate
+from opsmith.pytorch.accelerate import gate, override
 
 # OpInfo's names, with the ATen operators that their samples must reach.
 REACHES = {
@@ -219,7 +220,7 @@ def reaches_python(call):
         call()
     finally:
         sys.setprofile(None)
-    return accelerate.__file__ in files
+    return override.__file__ in files
 
 
 @needs_gate

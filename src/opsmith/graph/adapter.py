@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from opsmith.graph.catalogue import REGISTERED as REGISTERED
 from opsmith.graph.catalogue import TYPES
-from opsmith.graph.model import Graph
-from opsmith.graph.nodes import NodeType, Value
+from opsmith.graph.nodes import NodeType
 from opsmith.toolchain.plans import declarations
 
 
@@ -53,6 +49,10 @@ class Adapter:
         return {**self.defaults, **given}
 
 
+# The adapters that users have registered, for every front end and for `Graph.add`.
+REGISTERED: dict[str, Adapter] = {}
+
+
 def register(name: str, function: Any = None, *, outputs: str = "y") -> Any:
     """Make `function` a type of node, which also runs any model's operator of that name.
 
@@ -75,38 +75,6 @@ def register(name: str, function: Any = None, *, outputs: str = "y") -> Any:
         raise ValueError(f"outputs is {outputs!r}; it must name at least one")
     TYPES[name], REGISTERED[name] = kind, Adapter(kind)
     return function
-
-
-class Builder:
-    """The graph that a reader fills, with its values by name and all that is unsupported."""
-
-    def __init__(self) -> None:
-        self.graph = Graph()
-        self.values: dict[str, Any] = {}
-        self.unsupported: Counter[str] = Counter()
-
-    def value(self, name: str) -> Any:
-        if name not in self.values:
-            raise ValueError(f"it is damaged: {name!r} is used, but nothing before defines it")
-        return self.values[name]
-
-    @contextmanager
-    def defining(self, what: str, names: Iterable[str]) -> Iterator[None]:
-        """On a TypeError, note `what` as unsupported and go on with stand-ins for its values."""
-        try:
-            yield
-        except (TypeError, OverflowError) as error:
-            self.unsupported[f"{what} ({error})" if error.args else what] += 1
-            self.values |= {name: self.graph.new_value(Value(name)) for name in names}
-
-    def finish(self) -> Graph:
-        if self.unsupported:
-            counts = sorted(self.unsupported.items())
-            listed = ", ".join(what + f" x{count}" * (count > 1) for what, count in counts)
-            raise ValueError(f"opsmith cannot run {listed}")
-        if not self.graph.outputs:
-            raise ValueError("it is damaged: the graph has no output")
-        return self.graph
 
 
 def printable(text: str | bytes) -> str:

@@ -91,8 +91,5 @@ GLUE: dict[str, Callable[..., Any]] = {
     "Identity": shapes.identity,
 }
 
-# The adapters that users have registered, for every front end and for `Graph.add`.
-REGISTERED: dict[str, Any] = {}
-
 TYPES = {kind.name: kind for kind in OPERATOR_TYPES}
 TYPES |= {name: NodeType.of_function(name, function) for name, function in GLUE.items()}

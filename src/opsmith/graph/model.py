@@ -14,7 +14,8 @@ from opsmith.core import dtypes
 from opsmith.core.errors import checked
 from opsmith.core.spec import TensorSpec
 from opsmith.graph import arrays
-from opsmith.graph.catalogue import REGISTERED, TYPES
+from opsmith.graph.adapter import REGISTERED
+from opsmith.graph.catalogue import TYPES
 from opsmith.graph.nodes import REQUIRED, Node, NodeType, Value, on_host, values_in
 from opsmith.graph.running import passes
 from opsmith.graph.running.runner import Runner

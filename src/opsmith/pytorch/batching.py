@@ -13,17 +13,8 @@ from torch import Tensor
 
 from opsmith.core.errors import named, naming
 from opsmith.pytorch import results
-from opsmith.pytorch.functions import (
-    IN_PLACE,
-    MASKS,
-    OUTSIDE,
-    SEGMENTS,
-    Rules,
-    counting,
-    ops,
-    plain_slice,
-    signed,
-)
+from opsmith.pytorch.functions import IN_PLACE, OUTSIDE, SEGMENTS, Rules, counting, ops, signed
+from opsmith.pytorch.slices import MASKS, plain_slice
 from opsmith.runtime.eager import Function
 
 RULES = Rules()

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from opsmith.ops.declaration import Declaration
-from opsmith.pytorch.functions import BUILT_IN, counting, ops, plain_slice, widened, with_trailing
+from opsmith.pytorch.functions import BUILT_IN, counting, ops, widened, with_trailing
+from opsmith.pytorch.slices import plain_slice
 from opsmith.runtime.eager import function
 
 Shape = Sequence[int]

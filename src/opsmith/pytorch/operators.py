@@ -18,7 +18,8 @@ from opsmith.core.errors import naming
 from opsmith.ops import declaration as declared
 from opsmith.ops.declaration import Role
 from opsmith.pytorch import autograd, batching, internals, results
-from opsmith.pytorch.functions import BUILT_IN, MASKS
+from opsmith.pytorch.functions import BUILT_IN
+from opsmith.pytorch.slices import MASKS
 from opsmith.runtime import eager
 from opsmith.runtime.arrays.torch_internals import increment_version, is_transforming
 from opsmith.runtime.eager import Function

@@ -14,8 +14,9 @@ from torch import Tensor
 from opsmith.core.spec import TensorSpec, dense_strides
 from opsmith.core.view import View
 from opsmith.ops.declaration import Declaration
-from opsmith.pytorch.functions import IN_PLACE, SEGMENTS, Rules, subscript
+from opsmith.pytorch.functions import IN_PLACE, SEGMENTS, Rules
 from opsmith.pytorch.internals import example_value
+from opsmith.pytorch.slices import subscript
 from opsmith.runtime.arrays.tensor import SYMBOLS
 from opsmith.runtime.plan import check_dtypes
 

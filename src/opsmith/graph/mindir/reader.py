@@ -11,7 +11,8 @@ import numpy as np
 
 from opsmith.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS
 from opsmith.graph import storage
-from opsmith.graph.adapter import REGISTERED, Builder, printable
+from opsmith.graph.adapter import REGISTERED, printable
+from opsmith.graph.files import Builder
 from opsmith.graph.mindir.schema import Model as Model
 from opsmith.graph.mindir.table import ADAPTERS
 from opsmith.graph.model import Graph

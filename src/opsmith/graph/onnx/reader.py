@@ -10,7 +10,8 @@ from onnx import AttributeProto
 
 from opsmith.core.dtypes import FLOAT32, INT64
 from opsmith.graph import storage
-from opsmith.graph.adapter import REGISTERED, Adapter, Builder, printable
+from opsmith.graph.adapter import REGISTERED, Adapter, printable
+from opsmith.graph.files import Builder
 from opsmith.graph.model import Graph
 from opsmith.graph.onnx.table import ADAPTERS
 

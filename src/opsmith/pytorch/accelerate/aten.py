@@ -7,10 +7,7 @@ Most invalid calls need no test here: opsmith raises, and then PyTorch raises it
 
 import ctypes
 import functools
-import inspect
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -21,61 +18,16 @@ from opsmith.ops.checks import broadcast_shape, has_shape
 from opsmith.ops.declaration import Fill, Lowered, Mask, MutableTensor, operator
 from opsmith.ops.elementwise import choose
 from opsmith.ops.values import converted
-from opsmith.pytorch import internals
+from opsmith.pytorch.accelerate.takeover import NEVER, Run, Takeover, Work
 from opsmith.pytorch.functions import counting, ops, with_trailing
 from opsmith.runtime.eager import function
-
-Run = Callable[..., Any]
-# About how many items a call moves, from the sizes of the arguments that it names. It is also run
-# on stand-ins to make native code, so it must not branch.
-Work = Callable[..., int]
 
 FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
 NUMBERS = FLOATS | {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 ALL = NUMBERS | {torch.bool}
 UNSIGNED = {torch.int32: torch.uint32, torch.int64: torch.uint64}
-NEVER = math.inf
 WIDE_ROW = 16
 LARGEST_FLOAT32 = torch.finfo(torch.float32).max
-
-
-@dataclass(frozen=True)
-class Takeover:
-    overload: str
-    run: Run
-    work: Work
-    least: dict[str, float]  # by dispatch key, the work from which opsmith is faster
-    suits: Callable[..., bool] | None  # if it is faster only on some of those calls, which
-
-    @property
-    def name(self) -> str:
-        return self.overload.partition(".")[0]
-
-    @functools.cached_property
-    def parameters(self) -> list[Any]:
-        return internals.parameters(self.overload)
-
-    @functools.cached_property
-    def types(self) -> list[str]:
-        return ["axis" if p.name == "dim" else str(p.type) for p in self.parameters]
-
-    @functools.cached_property
-    def places(self) -> list[int]:
-        """Of the arguments that `work` names."""
-        names = [parameter.name for parameter in self.parameters]
-        return [names.index(name) for name in inspect.signature(self.work).parameters]
-
-    def sizes(self, args: Sequence[Any]) -> Iterator[int]:
-        """A tensor's items, an axis's length, a list's product or a number; at least 1."""
-        for place in self.places:
-            kind, size = self.types[place], args[place]
-            if kind == "Tensor":
-                size = size.numel()
-            elif kind == "axis":
-                size = args[0].shape[size] if -args[0].ndim <= size < args[0].ndim else 1
-            elif kind == "List[int]":
-                size = math.prod(size)
-            yield max(size, 1)
 
 
 TAKEOVERS: list[Takeover] = []
@@ -365,10 +317,9 @@ def scatter_reduce_(
 
 @takes("scatter_reduce.two", cpu=2**22, cuda=2**26, work=lambda index: index, suits=moves_wide_rows)
 def scatter_reduce(x: Tensor, *others: Any, include_self: bool = True) -> Any:
-    is_plain = x.dtype in NUMBERS
-    return (
-        scatter_reduce_(ops.tile(x, ()), *others, include_self=include_self) if is_plain else None
-    )
+    if x.dtype not in NUMBERS:
+        return None
+    return scatter_reduce_(ops.tile(x, ()), *others, include_self=include_self)
 
 
 @takes(

@@ -24,7 +24,8 @@ from opsmith.backends.cpu.memory import get_item, set_item, stack
 from opsmith.backends.cpu.threads import atomic_add, call, words_at
 from opsmith.core.dtypes import INT64
 from opsmith.core.errors import MissingBinary
-from opsmith.pytorch import aten, internals
+from opsmith.pytorch import internals
+from opsmith.pytorch.accelerate.takeover import Takeover
 from opsmith.runtime.eager import planning
 
 # The releases whose classes have been checked. With any other, Python hands the calls back.
@@ -61,7 +62,7 @@ def prepare() -> str:
     """Let gates call PyTorch, and give a digest of all that shapes their code."""
     for name in (f"aoti_torch_get_{fact}" for fact in ("dim", "dtype", "numel", "size", "stride")):
         native.llvm().add_symbol(name, ctypes.cast(exported(name), WORD).value)
-    sources = [Path(file).read_text() for file in (__file__, aten.__file__)]
+    sources = [file.read_text("utf-8") for file in sorted(Path(__file__).parent.glob("*.py"))]
     toolchain = store.toolchain("cpu", "llvmlite/_version.py")
     return store.name_for(toolchain, platform.machine(), torch.__version__, *sources)
 
@@ -69,7 +70,7 @@ def prepare() -> str:
 class Gate:
     """Stands in front of one overload's Python kernel on one kind of device."""
 
-    def __init__(self, takeover: aten.Takeover, key: str) -> None:
+    def __init__(self, takeover: Takeover, key: str) -> None:
         self.takeover, self.key = takeover, key
         self.symbol = f"opsmith_gate_{takeover.overload}_{key}"
         self.state = native.immortal((ctypes.c_int64 * (DECLINED + DECLINED_SLOTS))())
@@ -150,7 +151,7 @@ class Reader:
     """Emits the code that reads a call's arguments."""
 
     def __init__(self, answer: Any, total: Any) -> None:
-        self.answer, self.total = answer, total
+        self.answer, self.total = answer, total  # words on the stack
 
     def ask(self, fact: str, tensor: Any, *axis: Any) -> Any:
         """A fact about a tensor, through PyTorch's stable C interface."""
