@@ -1,6 +1,7 @@
 """Gradients in both modes and of any order."""
 
 import weakref
+from array import array
 from collections import Counter
 from fractions import Fraction
 from math import inf, nan, prod
@@ -154,6 +155,33 @@ def test_lists_arrays_and_parameters_can_be_mixed(torch_kind):
     assert table.grad.tolist() == [0, 0, 1]
     with pytest.raises(IndexError, match=r"opsmith.gather: indices holds 3"):
         opsmith.gather(table, [3])
+
+
+LOOSE = {
+    "a range": lambda x: opsmith.gather(x, range(2)),
+    "a buffer": lambda x: opsmith.gather(x, array("i", [1, 0])),
+    "a NumPy index": lambda x: opsmith.gather(x, np.int8(1)),
+    "a NumPy number": lambda x: opsmith.masked_fill(x, [True, False, True], np.float64(0.1)),
+    "a list of data": lambda x: opsmith.select([True, False, True], [1, 2, 3], x),
+    "a ragged list": lambda x: opsmith.gather(x, [[0], [1, 2]]),
+    "text": lambda x: opsmith.masked_fill(x, True, "1"),
+    "a huge index": lambda x: opsmith.gather(x, [2**70]),
+    "a complex operand": lambda x: opsmith.select([True], x, x.detach().cfloat()),
+}
+
+
+@pytest.mark.parametrize("name", LOOSE)
+def test_arguments_are_read_alike_with_and_without_gradients(torch_kind, name):
+    def outcome(call, x):
+        try:
+            return call(x).flatten().tolist()
+        except (IndexError, TypeError, ValueError) as error:
+            return repr(error)
+
+    x, call = torch.arange(3.0, device=torch_kind.device), LOOSE[name]
+    expected = outcome(call, x)
+    assert outcome(torch.vmap(call), x[None]) == expected
+    assert outcome(call, x.requires_grad_()) == expected
 
 
 def test_an_input_that_no_gradient_reads_is_not_kept_alive():

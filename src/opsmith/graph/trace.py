@@ -18,7 +18,7 @@ from opsmith.core.dtypes import DType
 from opsmith.core.errors import naming
 from opsmith.core.spec import Shape, TensorSpec
 from opsmith.ops import copies
-from opsmith.ops.declaration import Declaration, Role
+from opsmith.ops.declaration import Declaration
 from opsmith.runtime import devices, lists
 from opsmith.runtime.eager import function
 from opsmith.runtime.plan import make_plan
@@ -136,7 +136,7 @@ def call(declaration: Declaration[Any], /, *args: Any, **kwargs: Any) -> Any:
     bound.apply_defaults()
     given = bound.arguments
     with naming(declaration.name):
-        operands = {name: as_operand(declaration, name, given) for name in declaration.operands}
+        operands = as_operands(declaration, given)
         specs = {
             name: TensorSpec(value.shape, value.dtype)
             for name, value in operands.items()
@@ -150,19 +150,16 @@ def call(declaration: Declaration[Any], /, *args: Any, **kwargs: Any) -> Any:
     return record(action, tuple(operands.values()), *results)
 
 
-def as_operand(declaration: Declaration[Any], name: str, given: dict[str, Any]) -> Any:
-    """A tensor or, where the operator takes one, a number: kernels get those as arguments."""
-    operand, value = declaration.operands[name], given[name]
-    if isinstance(value, Tensor):
-        if operand.takes_number and value.data is not None and not value.shape:
-            return value.data[()]
-        return value
-    if operand.takes_number and isinstance(value, int | float | np.generic):
-        return value
-    if operand.role is Role.INDEX:
-        return Tensor.of(lists.as_indices(value, name, operand.dtypes))
-    shared = lists.shared_dtype({other: given[other] for other in declaration.data})
-    return Tensor.of(lists.as_data(value, name, shared))
+def as_operands(declaration: Declaration[Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Tensors or, where the operator takes one, a number: kernels get those as arguments."""
+    operands = {name: given[name] for name in declaration.operands}
+    tensors = {name: value for name, value in operands.items() if isinstance(value, Tensor)}
+    for name, value in lists.converted(declaration, given, tensors).items():
+        operands[name] = Tensor.of(value) if isinstance(value, np.ndarray) else value
+    for name, tensor in tensors.items():
+        if declaration.operands[name].takes_number and tensor.data is not None and not tensor.shape:
+            operands[name] = tensor.data[()]
+    return operands
 
 
 def literal(value: Any, name: str, dtype: DType | None = None) -> Tensor:

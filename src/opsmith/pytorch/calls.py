@@ -11,6 +11,7 @@ from torch.overrides import handle_torch_function
 
 from opsmith.core import dtypes
 from opsmith.core.errors import checked, naming
+from opsmith.core.spec import TensorSpec
 from opsmith.ops import attributes
 from opsmith.ops.declaration import Declaration, Role
 from opsmith.pytorch import autograd, operators
@@ -21,6 +22,8 @@ from opsmith.runtime.arrays.tensor import SYMBOLS, TORCH, is_symbolic, needs_dis
 from opsmith.runtime.arrays.torch_internals import overrides_functions
 from opsmith.runtime.bridge import has_lazy_zeros
 from opsmith.runtime.eager import Function
+
+SYMBOL_TYPES = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
 
 def call(function: Function, given: Mapping[str, Any], is_dispatched: bool = False) -> Any:
@@ -36,9 +39,7 @@ def call(function: Function, given: Mapping[str, Any], is_dispatched: bool = Fal
             for name, read in declaration.attributes.items()
         }
     # As in a plain call, copying a list to a GPU has waited for it already.
-    has_lists = any(
-        isinstance(given[name], list | tuple | int) for name in declaration.having(Role.INDEX)
-    )
+    has_lists = not all(dlpack.is_producer(given[name]) for name in declaration.having(Role.INDEX))
     with checked() if has_lists else contextlib.nullcontext():
         if is_dispatched:
             return operators.dispatch(function, clean)
@@ -72,7 +73,7 @@ def in_graph(label: str, device: Any, *values: Any) -> Any:
 
 
 def adopted(declaration: Declaration[Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments as tensors and numbers, by the rules of `runtime.arguments.adopt`."""
+    """The arguments as tensors and numbers, with the tensors left as PyTorch tracks them."""
     arguments = dict(given)
     for name in declaration.attributes:
         arguments[name] = on_host(given[name], name)
@@ -84,31 +85,27 @@ def adopted(declaration: Declaration[Any], given: Mapping[str, Any]) -> dict[str
     device = max(devices, key=lambda device: device.type != "cpu", default=torch.device("cpu"))
     if bounds := declaration.having(Role.BOUND):
         return arguments | as_bounds(arguments, bounds, device)
+    if len(tensors) == len(declaration.operands):
+        return arguments | tensors
 
-    for name, operand in declaration.operands.items():
-        value = given[name]
-        if name in tensors:
-            arguments[name] = tensors[name]
-        elif operand.takes_number and is_untyped_number(value):
-            arguments[name] = on_host(value, name)
-        elif operand.role is Role.INDEX:
-            indices = lists.as_indices(specialised(value), name, operand.dtypes)
-            arguments[name] = TORCH.from_numpy(indices, str(device))
-        else:
-            data = {
-                other: np.empty(0, dtypes.as_dtype(tensors[other].dtype))
-                if other in tensors
-                else specialised(given[other])
-                for other in declaration.data
-            }
-            items = lists.as_data(specialised(value), name, lists.shared_dtype(data))
-            arguments[name] = TORCH.from_numpy(items, str(device))
-    return arguments
-
-
-def is_untyped_number(value: Any) -> bool:
-    """A NumPy scalar has a dtype, which only a tensor can carry into an operator."""
-    return isinstance(value, (int, float, *SYMBOLS)) and not isinstance(value, np.generic)
+    # A symbol that may stay one lends only its type, so that the trace holds for any value.
+    symbols = {
+        name: SYMBOL_TYPES[type(given[name])]()
+        for name, operand in declaration.operands.items()
+        if operand.takes_number and isinstance(given[name], SYMBOLS)
+    }
+    loose = {n: specialised(symbols.get(n, given[n])) for n in declaration.operands}
+    typed = {
+        name: TensorSpec((), dtypes.as_dtype(tensor.dtype, f"the dtype of {name}"))
+        for name, tensor in tensors.items()
+    }
+    for name, value in lists.converted(declaration, loose, typed).items():
+        # A NumPy scalar has a dtype, which only a tensor can carry into an operator.
+        if isinstance(value, np.ndarray | np.generic):
+            arguments[name] = TORCH.from_numpy(np.asarray(value), str(device))
+        elif name not in symbols:
+            arguments[name] = value
+    return arguments | tensors
 
 
 def as_tensor(value: Any, name: str) -> Tensor | None:
@@ -143,9 +140,7 @@ def specialised(value: Any) -> Any:
     """With plain numbers for symbols, so the trace holds only for their present values."""
     if isinstance(value, list | tuple):
         return list(map(specialised, value))
-    if isinstance(value, SYMBOLS):
-        return float(value) if isinstance(value, torch.SymFloat) else int(value)
-    return value
+    return SYMBOL_TYPES[type(value)](value) if isinstance(value, SYMBOLS) else value
 
 
 def cleaned(read: attributes.Reader, value: Any, name: str) -> Any:

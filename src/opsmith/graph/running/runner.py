@@ -23,7 +23,8 @@ from opsmith.graph.running import passes
 from opsmith.graph.running.passes import Known
 from opsmith.graph.running.program import Program
 from opsmith.graph.trace import Glue, Step, Tensor, Trace, leaves, map_leaves
-from opsmith.runtime.arrays import dlpack, kind_of
+from opsmith.runtime.arguments import is_foreign
+from opsmith.runtime.arrays import dlpack
 from opsmith.runtime.arrays.kind import FINGERPRINTS
 from opsmith.runtime.binding import Run, define
 from opsmith.runtime.bridge import is_compiling
@@ -107,7 +108,7 @@ class Runner:
             run = partial(self.run_stages, first, {}, device) if first.kept else first.run
             remember(self.plans, key, run, PLANS_PER_GRAPH)
         results = run(*found)
-        foreign = [array for array in given if dlpack.is_producer(array) and not kind_of(array)]
+        foreign = list(filter(is_foreign, given))
         return tuple(dlpack.give_back(r, foreign[0]) for r in results) if foreign else results
 
     def run_stages(
