@@ -266,6 +266,14 @@ def test_meta_tensors_are_checked():
     assert opsmith.range(0, 5, device="meta").shape == (5,)
     with pytest.raises(ValueError, match=r"opsmith.top_k: k is 4; it must lie in \[0, 3\]"):
         opsmith.top_k(torch.ones(3, device="meta"), 4)
+    x, index = torch.ones(3), torch.tensor([0])
+    with pytest.raises(ValueError, match="gather: indices is on meta; it must be on cpu, like x"):
+        opsmith.gather(x, index.to("meta"))
+    with pytest.raises(ValueError, match="v is on meta; it must be on cpu, like x"):
+        opsmith.inplace_add(x, index, x[:1].to("meta"))
+    with pytest.raises(ValueError, match="axis is a meta tensor; it must have a value"):
+        opsmith.cumsum(x, index[0].to("meta"))
+    assert opsmith.masked_fill(x.to("meta"), [True], x[0]).is_meta
 
 
 def variation(x, number):

@@ -130,6 +130,8 @@ def on_host(value: Any, name: str) -> Any:
     if not is_symbolic(value):
         return host_value(value, name)
     if isinstance(value, Tensor):
+        if value.device.type == "meta":
+            raise ValueError(f"{name} is a meta tensor; it must have a value")
         value = value.tolist()
     return (
         tuple(on_host(item, name) for item in value) if isinstance(value, list | tuple) else value

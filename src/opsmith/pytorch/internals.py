@@ -1,5 +1,6 @@
 """The private PyTorch interfaces that registered operators and `accelerate` need."""
 
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -8,12 +9,11 @@ import torch
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
-from opsmith.runtime.arrays.torch_internals import C
+from opsmith.runtime.arrays.torch_internals import C, has_forward_gradients
 
 below_autograd = C._AutoDispatchBelowAutograd
 without_autocast = C._DisableAutocast
 forward_gradients = forward_ad._set_fwd_grad_enabled
-has_forward_gradients = C._is_fwd_grad_enabled
 # Lets an autograd function act at the current level of `torch.func`, as built-in operators do.
 at_this_level = enable_single_level_autograd_function
 
@@ -24,6 +24,14 @@ def swap_gradient_modes(backward: bool, forward: bool) -> tuple[bool, bool]:
     C._set_grad_enabled(backward)
     C._set_fwd_grad_enabled(forward)
     return modes
+
+
+@functools.cache
+def exported(symbol: str, result: Any = ctypes.c_void_p) -> Any:
+    """A function of PyTorch's native libraries."""
+    function = ctypes.PyDLL(C.__file__)[symbol]
+    function.restype = result
+    return function
 
 
 def key_number(key: str) -> int:

@@ -21,7 +21,11 @@ from opsmith.pytorch import autograd, batching, internals, results
 from opsmith.pytorch.functions import BUILT_IN
 from opsmith.pytorch.slices import MASKS
 from opsmith.runtime import eager
-from opsmith.runtime.arrays.torch_internals import increment_version, is_transforming
+from opsmith.runtime.arrays.torch_internals import (
+    has_forward_gradients,
+    increment_version,
+    is_transforming,
+)
 from opsmith.runtime.eager import Function
 
 LIBRARY = torch.library.Library("opsmith", "FRAGMENT")
@@ -123,7 +127,7 @@ class Overload:
         names = self.declaration.operands
         attributes = arguments | dict.fromkeys(names)  # the graph must not keep operands alive
         is_nested = is_transforming()
-        modes = torch.is_grad_enabled(), internals.has_forward_gradients()
+        modes = torch.is_grad_enabled(), has_forward_gradients()
 
         def forward(*operands: Any) -> Any:
             # An autograd function turns gradients off, but outer transforms still need them.

@@ -25,13 +25,10 @@ LONG = 1 << 16  # the first guess at a length that depends on data
 
 
 def empty_results(declaration: Declaration[Any], arguments: dict[str, Any]) -> Any:
-    tensors = [value for value in arguments.values() if isinstance(value, Tensor)]
-    views = lowered(declaration, arguments)
+    device, views = device_of(declaration, arguments), lowered(declaration, arguments)
     if declaration.mutated:
         return None
     shape = shape_of(declaration, arguments, views)
-    devices: list[Any] = [tensor.device for tensor in tensors] or [arguments["device"] or "cpu"]
-    device = max(devices, key=lambda device: str(device) != "cpu")
     results = tuple(
         torch.empty_permuted(
             shape, order_of(view), dtype=getattr(torch, view.dtype.name), device=device
@@ -39,6 +36,21 @@ def empty_results(declaration: Declaration[Any], arguments: dict[str, Any]) -> A
         for view in views
     )
     return results if len(results) > 1 else results[0]
+
+
+def device_of(declaration: Declaration[Any], arguments: dict[str, Any]) -> Any:
+    """That of the operands. As in a real call, only a single number may stay on the CPU."""
+    devices = {
+        name: x.device
+        for name in (*declaration.data, *declaration.operands)
+        if isinstance(x := arguments[name], Tensor)
+        and (x.ndim or x.device.type != "cpu" or not declaration.operands[name].takes_number)
+    }
+    lead = next(iter(devices), "")
+    for name, device in devices.items():
+        if device != devices[lead]:
+            raise ValueError(f"{name} is on {device}; it must be on {devices[lead]}, like {lead}")
+    return devices.get(lead) or arguments.get("device") or "cpu"
 
 
 def shape_of(

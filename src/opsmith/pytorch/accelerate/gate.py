@@ -26,6 +26,7 @@ from opsmith.core.dtypes import INT64
 from opsmith.core.errors import MissingBinary
 from opsmith.pytorch import internals
 from opsmith.pytorch.accelerate.takeover import Takeover
+from opsmith.pytorch.internals import exported
 from opsmith.runtime.eager import planning
 
 # The releases whose classes have been checked. With any other, Python hands the calls back.
@@ -48,13 +49,6 @@ class Handle(ctypes.Structure):
     """An OperatorHandle. The spare word has it returned through memory, as C++ returns it."""
 
     _fields_ = (("entry", WORD), ("position", WORD), ("spare", WORD))
-
-
-@functools.cache
-def exported(symbol: str, result: Any = WORD) -> Any:
-    function = ctypes.PyDLL(torch._C.__file__)[symbol]
-    function.restype = result
-    return function
 
 
 @functools.cache
