@@ -59,7 +59,7 @@ def guarding():
 
 def are_guards_intact():
     guards = [part for a in allocations for part in (a[:GUARD_BYTES], a[-GUARD_BYTES:])]
-    join = torch.cat if guards and isinstance(guards[0], torch.Tensor) else np.concatenate
+    join = torch.cat if any(getattr(part, "is_cuda", False) for part in guards) else np.concatenate
     return not guards or bool((join(guards) == RUBBISH).all())
 
 
