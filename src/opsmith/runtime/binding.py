@@ -64,7 +64,12 @@ def bind(
     slots, fresh = inputs | outputs, [name for name in outputs if name not in lent]
     scope: dict[str, Any] = {f"new_{name}": call.kind.allocator(specs[name]) for name in fresh}
     scope["error"] = lambda record: named(plan.function, fault_error(plan.launches, record))
-    addresses = [name + slot.kind.address_suffix for name, slot in slots.items()]
+    # The address of a caller's tensor is read once, into its name followed by 0.
+    read = [name for name, slot in slots.items() if slot.kind is not NUMPY and name not in fresh]
+    addresses = [
+        f"{name}0" if name in read else name + slot.kind.address_suffix
+        for name, slot in slots.items()
+    ]
     parameters = ", ".join([*(f"{name}_" for name in operands), *lent])
     body, launch = [], "launch"
 
@@ -107,12 +112,18 @@ def bind(
         *(f"wrote_{name}0({name})" for name in written),
         f"return {results}",
     ]
-    run = define("run", parameters, body, scope)
+    reads = [f"{name}0 = {name}{slots[name].kind.pointer}" for name in read]
+    run = define("run", parameters, reads + body, scope)
+    vars(run)["source"] = body, scope  # for a shortcut to continue with
     return run
 
 
 def shown(name: str) -> str:
     return name[:-1] if name.endswith("_") else name.rstrip("01")
+
+
+def address(name: str, slot: Slot) -> str:
+    return name + (slot.kind.pointer if slot.kind is NUMPY else "0")
 
 
 def overlap_checks(plan: Plan, slots: Mapping[str, Slot], parameters: str) -> list[str]:
@@ -127,7 +138,7 @@ def overlap_checks(plan: Plan, slots: Mapping[str, Slot], parameters: str) -> li
         (low, high), (start, end) = a.spec.byte_range, b.spec.byte_range
         if low == high or start == end:
             continue
-        distance = f"{second}{b.kind.pointer} - {first}{a.kind.pointer}"
+        distance = f"{address(second, b)} - {address(first, a)}"
         overlaps = f"{low - end} < {distance} < {high - start}"
         if a.kind is b.kind is NUMPY:
             overlaps = f"may_share_memory({first}, {second})"

@@ -65,16 +65,22 @@ class Function:
     def __init__(self, declaration: Declaration[Any]) -> None:
         self.declaration = declaration
         self.plans: dict[Hashable, Run] = {}
-        # By attributes and sizes of tensors: tests that recognise earlier calls, with their plans.
-        self.shortcuts: dict[Hashable, tuple[tuple[Run, Run], ...]] = {}
+        # By attributes and sizes of tensors: functions that each repeat one earlier call.
+        self.shortcuts: dict[Hashable, tuple[Run, ...]] = {}
         # Users' operators may share a name, as when a notebook's cell is run again.
         numbered = (f"{declaration.name}_{n}" for n in itertools.count(2))
         labels = itertools.chain([declaration.name], numbered)
         self.label = next(label for label in labels if labelled.setdefault(label, self) is self)
         names = list(declaration.signature.parameters)
+        # Their keys are slow to make, so a shortcut first looks for the very same object.
+        self.slow_attributes = [
+            name for name in names if self.key_source(name).startswith("_attribute_key")
+        ]
         # The underscores keep these names apart from a user's parameters.
         scope = {
             "_type": type,
+            "_list": list,
+            "_unfit": (KeyError, TypeError, ValueError, RuntimeError),
             "_fingerprints": FINGERPRINTS,
             "_tensors": TENSOR_TYPES,
             "_attribute_key": attribute_key,
@@ -93,17 +99,21 @@ class Function:
         key, operands = ", ".join(map(self.key_source, names)), ", ".join(declaration.operands)
         self.key = define("key", ", ".join(names), [f"return {key},"], scope)
         traced = ", ".join([repr(self.label), "device" if "device" in names else "None", *names])
+        hint = ", ".join(map(self.hint_source, names))
+        tested = ", ".join([*declaration.operands, *self.slow_attributes])
         # An argument that cannot be fingerprinted is not an error: `miss` converts or explains it.
         body = [
             f"if _is_compiling(): return _compiled_call({traced})",
+            "_hint = None",
+            f"if _type({next(iter(declaration.operands))}) in _tensors:",
+            f"    try: _known = _shortcuts.get(_hint := ({hint},), ())",
+            "    except _unfit: _hint, _known = None, ()",
+            "    for _shortcut in _known:",
+            f"        if (_result := _shortcut({tested})) is not None: return _result",
             "try:",
-            f"    if _type({next(iter(declaration.operands))}) in _tensors:",
-            f"        _hint = {', '.join(map(self.hint_source, names))},",
-            "        for _recognise, _run in _shortcuts.get(_hint, ()):",
-            f"            if _recognise({operands}): break",
-            f"        else: _add_shortcut(_hint, _run := _plans[{key},], {operands})",
-            f"    else: _run = _plans[{key},]",
-            "except (KeyError, TypeError, ValueError, RuntimeError): _run = None",
+            f"    _run = _plans[{key},]",
+            f"    if _hint: _add_shortcut(_hint, _run, {tested})",
+            "except _unfit: _run = None",
             f"if _run: return _run({operands})",
             f"return _miss({', '.join(f'{name}={name}' for name in names)})",
         ]
@@ -118,22 +128,23 @@ class Function:
         return f"{'_device_key' if name == 'device' else '_attribute_key'}({name})"
 
     def hint_source(self, name: str) -> str:
-        """As `key_source`, but of a tensor it takes only the size. A guard checks the rest."""
+        """As `key_source`, but without what a shortcut tests for itself."""
         exact = self.key_source(name)
-        is_operand = name in self.declaration.operands
-        return (
-            f"{name}.nbytes if _type({name}) in _tensors else ({exact},)" if is_operand else exact
-        )
+        if name in self.declaration.operands:
+            return f"{name}.nbytes if _type({name}) in _tensors else ({exact},)"
+        is_slow = name in self.slow_attributes
+        return f"{exact} if _type({name}) is _list else {name}" if is_slow else exact
 
-    def add_shortcut(self, hint: Hashable, run: Run, *operands: Any) -> None:
+    def add_shortcut(self, hint: Hashable, run: Run, *tested: Any) -> None:
         known = self.shortcuts.get(hint, ())
         if len(known) < SHORTCUTS_PER_HINT:
-            from opsmith.runtime.shortcuts import recogniser
+            from opsmith.runtime.shortcuts import shortcut
 
-            if recognise := recogniser(operands):
-                if len(self.shortcuts) >= PLANS_PER_FUNCTION:
-                    self.shortcuts.clear()
-                self.shortcuts[hint] = (*known, (recognise, run))
+            given = iter(tested)
+            operands = dict(zip(self.declaration.operands, given, strict=False))
+            attributes = dict(zip(self.slow_attributes, given, strict=True))
+            if made := shortcut(run, operands, attributes, attribute_key):
+                remember(self.shortcuts, hint, (*known, made))
 
     def forget(self) -> None:
         self.plans.clear()
