@@ -97,10 +97,32 @@ def test_the_pool_is_bounded_and_can_be_released(monkeypatch):
     for extra in range(2 * host_memory.MOST_KEPT):
         filled(1, items=ITEMS + extra)
     assert len(host_memory.kept) == host_memory.MOST_KEPT
-    monkeypatch.setattr(host_memory, "MOST_KEPT_BYTES", 3 * host_memory.LARGE_BYTES)
+    monkeypatch.setattr(host_memory, "room", lambda: 3 * host_memory.LARGE_BYTES)
     filled(1, items=2 * ITEMS)
     result = filled(3, items=4 * ITEMS)
     assert [allocation.nbytes for allocation in host_memory.kept] == [16 * ITEMS]
     opsmith.release_memory()
     assert not host_memory.kept
     assert (result == 3).all()
+
+
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        ("0::/a/b", {"a/b/memory.max": "max", "a/memory.max": "4096", "c/memory.max": "1"}),
+        ("0::/outside/the/container", {"memory.max": "4096"}),
+        ("5:memory:/job", {"memory/job/memory.limit_in_bytes": "4096"}),
+    ],
+)
+def test_the_limit_of_a_control_group_is_found(tmp_path, groups, files):
+    assert host_memory.group_limits(tmp_path) == []
+    texts = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {"proc/self/cgroup": groups, **texts}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert host_memory.group_limits(tmp_path) == [4096]
+
+
+def test_what_is_kept_follows_the_tightest_limit(monkeypatch):
+    monkeypatch.setattr(host_memory, "group_limits", lambda: [1 << 62, 1 << 28])
+    assert host_memory.room.__wrapped__() == 1 << 24
