@@ -69,6 +69,21 @@ def test_operands_may_stop_being_one_tensor_or_become_numbers(x):
         assert_close(opsmith.select(mask, *pair), torch.where(mask, *pair))
 
 
+def test_attributes_that_python_calls_equal_are_told_apart(x):
+    for _ in range(3):
+        assert opsmith.tile(x, (1, 2)).shape == (4, 8)
+        assert opsmith.tile(x, tuple(range(1, 3))).shape == (4, 8)
+    for equal in [(1.0, 2), (True, 2)]:
+        with pytest.raises(TypeError, match="must be an integer"):
+            opsmith.tile(x, equal)
+
+
+def test_a_list_of_attributes_may_change(x):
+    multiples = [1, 1]
+    for multiples[1] in [1, 1, 1, 2, 2, 2, 1]:
+        assert opsmith.tile(x, multiples).shape == (4, 4 * multiples[1])
+
+
 def test_a_tensors_shape_finds_the_plan_of_a_tuple(x):
     function = eager.functions[copies.tile]
     opsmith.tile(x, (4, 4))

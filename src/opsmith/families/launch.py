@@ -13,13 +13,18 @@ from opsmith.core.dtypes import DType, counter_for, unsigned
 from opsmith.core.spec import ALIGNMENT
 from opsmith.core.view import Constant, View
 
-# Less memory traffic than this is done sooner than another CPU thread can be woken for it.
-TASK_BYTES = 1 << 19
+# Less memory traffic than this is done sooner than another CPU thread can be woken for it, or
+# can be handed it if it is awake.
+WAKING_BYTES, TASK_BYTES = 1 << 19, 1 << 18
 # About what the L2 cache of a large GPU keeps from one kernel to the next.
 GPU_CACHE_BYTES = 1 << 25
 
 
 P = TypeVar("P")
+
+
+class Brief(int):
+    """A number of tasks that are worth sharing only among threads that are awake."""
 
 
 def never(launch: Launch) -> bool:
@@ -47,15 +52,20 @@ class Target:
         """A family's module for this kind of device, imported late to keep start-up short."""
         return importlib.import_module(f"{family}.{'gpu' if self.is_gpu else 'cpu'}")
 
+    def threads_for(self, items: int, item_bytes: int) -> int:
+        """How many CPU threads to plan for, where splitting the work adds to it."""
+        return max(1, min(self.cores, items, items * item_bytes // WAKING_BYTES))
+
     def share(self, items: int, item_bytes: int) -> tuple[int, int]:
         """Split independent items among CPU threads: the tasks, and the items in each."""
         # A long job evens out in more tasks. In a short one, each core keeps to the data it has.
-        is_long = self.cores > 1 and items * item_bytes > 32 * self.cores * TASK_BYTES
+        is_long = self.cores > 1 and items * item_bytes > 32 * self.cores * WAKING_BYTES
         most = 4 * self.cores if is_long else self.cores
         chunk = cdiv(items, max(1, min(most, items * item_bytes // TASK_BYTES)))
         if chunk > 1024:
             chunk = cdiv(chunk, 64) * 64  # whole vectors and cache lines
-        return cdiv(items, chunk), chunk
+        tasks = cdiv(items, chunk)
+        return Brief(tasks) if items * item_bytes < 2 * WAKING_BYTES else tasks, chunk
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ from opsmith.backends.cpu import launcher as cpu
 from opsmith.core.dtypes import UINT8
 from opsmith.core.errors import is_checked, named
 from opsmith.core.spec import TensorSpec
-from opsmith.families.launch import TASK_BYTES, fault_error
+from opsmith.families.launch import WAKING_BYTES, fault_error
 from opsmith.runtime import devices
 from opsmith.runtime.arguments import Call, kind_for
 from opsmith.runtime.arrays import NUMPY
+from opsmith.runtime.arrays.host_memory import CACHE_LINE
 from opsmith.runtime.arrays.kind import Kind
 from opsmith.runtime.plan import Plan
 
@@ -55,14 +56,17 @@ def bind(
     }
     specs = {f"out{i}": spec for i, spec in enumerate(plan.outputs)}
     results = f"{plan.mutated}_" if plan.mutated else ", ".join(specs)
+    makers, slack = dict.fromkeys([*specs, "workspace"], call.kind), 0
     if plan.workspace_size:
-        specs["workspace"] = TensorSpec((plan.workspace_size,), UINT8, call.device)
+        if not plan.target.is_gpu and "workspace" not in lent:
+            makers["workspace"], slack = NUMPY, CACHE_LINE - 1  # which is quicker than PyTorch
+        specs["workspace"] = TensorSpec((plan.workspace_size + slack,), UINT8, call.device)
     outputs = {
-        name: Slot(spec, kind_for(lent[name]) if name in lent else call.kind)
+        name: Slot(spec, kind_for(lent[name]) if name in lent else makers[name])
         for name, spec in specs.items()
     }
     slots, fresh = inputs | outputs, [name for name in outputs if name not in lent]
-    scope: dict[str, Any] = {f"new_{name}": call.kind.allocator(specs[name]) for name in fresh}
+    scope: dict[str, Any] = {f"new_{name}": makers[name].allocator(specs[name]) for name in fresh}
     scope["error"] = lambda record: named(plan.function, fault_error(plan.launches, record))
     # The address of a caller's tensor is read once, into its name followed by 0.
     read = [name for name, slot in slots.items() if slot.kind is not NUMPY and name not in fresh]
@@ -95,7 +99,8 @@ def bind(
         addresses = ["stream" if "stream" in lent else f"current_stream({index})", "0", *addresses]
     else:
         moved = sum(spec.nbytes for spec in (*plan.inputs.values(), *plan.outputs))
-        scope["launch"] = cpu.program(plan.launches, moved > TASK_BYTES, call.kind is not NUMPY)
+        is_long = moved > WAKING_BYTES
+        scope["launch"] = cpu.program(plan.launches, is_long, call.kind is not NUMPY, slack)
 
     written = [results] * bool(plan.mutated) + [name for name in outputs if name in lent]
     scope["refuse"] = lambda message: named(plan.function, ValueError(message))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from opsmith.backends import bundles, native, store
 from opsmith.backends.cpu import layout, openmp
 from opsmith.backends.kernel import Kernel, word_of
-from opsmith.families.launch import Fixed, Guard, Launch, Pointer, Table, leaves
+from opsmith.families.launch import Brief, Fixed, Guard, Launch, Pointer, Table, leaves
 
 RUN, WORK, HELP_OUT = RUNNERS = [
     Kernel(f"runner.{name}", ()) for name in ("run", "work", "help_out")
@@ -85,18 +85,20 @@ def pack(launch: Launch) -> list[int]:
 
 
 def program(
-    launches: Sequence[Launch], is_long: bool, for_pytorch: bool = False
+    launches: Sequence[Launch], is_long: bool, for_pytorch: bool = False, slack: int = 0
 ) -> Callable[..., bytes | None]:
     """A function of one ndarray or address per slot, which returns None or a fault record.
 
-    A long program releases the GIL. One for PyTorch runs on its threads where it can.
+    A long program releases the GIL. One for PyTorch runs on its threads where it can. The last
+    slot is aligned to `slack + 1` bytes, so it needs that slack at its end.
     """
     is_parallel = any(launch.grid > 1 for launch in launches)
+    is_brief = all(step.grid == 1 or isinstance(step.grid, Brief) for step in launches)
     worker = address(WORK) if is_parallel else 0
     team = openmp.pytorch_team() if is_parallel and for_pytorch else None
     guests = (address(HELP_OUT), *team) if team else (0, 0, 0)
     words = [ctypes.addressof(pool), worker, *guests]
-    words += [is_long or is_parallel, id(int), len(launches)]
+    words += [is_long or is_parallel, is_brief, slack, id(int), len(launches)]
     for launch in launches:
         words += pack(launch)
     return native.builtin(address(RUN), words)

@@ -275,6 +275,13 @@ def copy_items(target: Pointer, source: Pointer, count: Any) -> None:
 
 
 @traced
+def fill_items(target: Pointer, byte: Any, count: Any) -> None:
+    """The same for a run whose bytes are all alike."""
+    size = scalar(count * target.dtype.itemsize)
+    declared("memset", ADDRESS, target.value, scalar(byte).to(INT32).value, size.value)
+
+
+@traced
 def items_to_line(pointer: Pointer) -> Any:
     """How many items lie before the next cache line starts."""
     address: Any = Block(builder.get().ptrtoint(pointer.value, I64), INT64)

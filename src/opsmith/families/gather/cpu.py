@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from opsmith.core.spec import Shape
 from opsmith.core.view import merge_axes
-from opsmith.families.launch import Launch, Target, cdiv, launch
+from opsmith.families.launch import Fixed, Launch, Table, Target, cdiv, launch
 from opsmith.families.map.cpu import (
     CACHED_BYTES,
     LINE_BYTES,
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 # A longer row is worth splitting among threads.
 LONGEST_WHOLE_ROW = 1 << 14
 LONGEST_STAGED_ROW = 32
+TINY_TABLE = 2048  # the hardware follows a reader through tables of so many bytes
+BATCH = 512  # points are turned into offsets so many at a time
 
 
 def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) -> Launch:
@@ -53,42 +55,66 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
     def in_bytes(steps: Shape) -> Shape:
         return tuple(step * size for step in steps)
 
-    total = math.prod(shape)
-    tasks, chunk = target.share(total, 2 * row_bytes + 32)
+    out, source, total = in_bytes(out), in_bytes(source), math.prod(shape)
     piece = min(LINE_BYTES, 1 << row_bytes.bit_length() - 1) if item_step is None else size
+    is_piece = piece == row_bytes < LINE_BYTES and item_step is None
     reaches = [
         s * (n - 1) for s, n in zip(in_bytes(problem.strides), problem.at.bounds, strict=True)
     ]
     span = sum(map(abs, reaches)) + row_bytes
-    lanes = 16 if shape[-1] >= 8 else 1  # so few points are not worth a batch
-    # No prefetcher follows the points around a table. If each row of points has a small table of
-    # its own and reads most of it, the next table is fetched in order meanwhile.
-    moves_on = (
-        len(shape) > 1
-        and source[-2]
-        and not source[-1]
-        and problem.source.buffer.span > CACHED_BYTES
-    )
-    sweeps = moves_on and lanes > 1 and span <= min(CACHED_BYTES, 2 * LINE_BYTES * shape[-1])
+    shared = {
+        "out": as_bytes(problem.out),
+        "source": as_bytes(problem.source),
+        "PIECE": piece,
+        **problem.at.arguments(in_bytes(problem.strides)),
+    }
+    # No prefetcher follows the points around a table. If each row of points has a table of its
+    # own, which fits the cache, and reads most of it, the next one is fetched in order meanwhile.
+    has_tables = len(shape) > 1 and not source[-1] and problem.source.buffer.span > CACHED_BYTES
+    is_covered = span <= min(CACHED_BYTES, 2 * LINE_BYTES * shape[-1]) and shape[-1] >= 8
+    sweeps, folded = has_tables and source[-2] and is_covered, None
+    has_short_rows = len(shape) > 1 and shape[-1] <= BATCH and not (sweeps and span > TINY_TABLE)
+    if has_short_rows and is_piece and not any(index[:-1]) and not source[-1]:
+        tasks, chunk = target.share(total // shape[-1], shape[-1] * (2 * piece + 24))
+        return launch(
+            "gather.columns",
+            tasks,
+            index_step=index[-1],
+            count=shape[-1],
+            walk_axes=walk_table(shape[:-1], [out[:-1], source[:-1]]),
+            total=total // shape[-1],
+            chunk=chunk,
+            **shared,
+        )
+    if has_short_rows and shape[-1] < 48 <= total // 8 and index[-2] == index[-1] * shape[-1]:
+        count, sweeps = shape[-1], False
+        starts = range(0, BATCH + count + 64, count)
+        offsets = [i // count * source[-2] + j * source[-1] for i in starts for j in range(count)]
+        folded = (count, source[-2], Table(tuple(offsets)))
+        shape, source = (*shape[:-2], shape[-2] * count), (*source[:-2], 0)
+        out, index = (*out[:-2], out[-1]), (*index[:-2], index[-1])
+
+    tasks, chunk = target.share(total, 2 * row_bytes + 32)
+    lanes = 16 if shape[-1] >= 8 or folded else 1  # so few points are not worth a batch
     is_narrow = row_bytes <= LONGEST_STAGED_ROW and shape[-1] >= 256
     return launch(
         "gather.rows",
         tasks,
-        out=as_bytes(problem.out),
-        source=as_bytes(problem.source),
         index_step=shuffled(index[-1]),
-        row_bytes=row_bytes,
+        row_bytes=Fixed(row_bytes) if item_step and row_bytes <= 4 * size else row_bytes,
         item_step=item_step,
-        walk_axes=walk_table(shape, [in_bytes(out), in_bytes(source), index]),
+        walk_axes=walk_table(shape, [out, source, index]),
         total=total,
         chunk=chunk,
-        next_table=source[-2] * size + sum(min(r, 0) for r in reaches) if sweeps else 0,
+        next_table=source[-2] + sum(min(r, 0) for r in reaches) if sweeps else 0,
         next_bytes=cdiv(span * lanes, shape[-1]) if sweeps else 0,
-        PIECE=piece,
+        folded=folded,
         WHOLE=piece == row_bytes,
-        PREFETCH=span > CACHED_BYTES and lanes > 1,
+        PREFETCH=span > CACHED_BYTES * (16 if is_piece and piece <= 8 else 1) and lanes > 1,
         STREAMS=streams(problem.out) and piece == LINE_BYTES and row_bytes % LINE_BYTES == 0,
         STAGES=streams(problem.out) and is_narrow and span > CACHED_BYTES,
+        GROUPS=is_piece and lanes > 1,
+        ALIGNS=row_bytes >= 8 * LINE_BYTES and item_step is None,
         LANES=lanes,
-        **problem.at.arguments(in_bytes(problem.strides)),
+        **shared,
     )

@@ -7,14 +7,14 @@ and each cache line is fetched once.
 from __future__ import annotations
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from opsmith.core.dtypes import UINT8
+from opsmith.core.dtypes import UINT8, unsigned
 from opsmith.core.lang import COSTLY, identity
 from opsmith.core.spec import Shape
-from opsmith.core.view import View, merge_axes
+from opsmith.core.view import Constant, View, merge_axes
 from opsmith.families.launch import (
     Fixed,
     Launch,
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 LINE_BYTES = 64
 CACHED_BYTES = 1 << 19  # this much stays in the cache of one core
 AHEAD_BYTES = 1 << 13  # how far ahead of a steady reader memory is asked for
-# A result this large has left the caches by the time that it is read.
-STREAMED_BYTES = 16 << 20
+# A result has left the caches by the time that it is read, if with its inputs it is this large.
+STREAMED_BYTES = 32 << 20
 # A kernel reads these strides with wide loads and shuffles.
 SHUFFLED_STEPS = (-2, -1, 0, 1, 2, 3)
 LONGEST_GROUP = 4
@@ -52,9 +52,19 @@ def walk_table(shape: Shape, strides: list[Shape]) -> Table:
     return Table(tuple(word for axis in axes + padding for word in axis))
 
 
-def streams(out: View) -> bool:
-    """Whether to write a result past the caches."""
-    return out.buffer.nbytes >= STREAMED_BYTES
+def streams(out: View, inputs: Sequence[Any] | None = None) -> bool:
+    """Whether to write a result past the caches. By default, as much is read as is written."""
+    written = out.buffer.nbytes
+    read = sum(x.buffer.span for x in inputs or [out] if isinstance(x, View))
+    return written + min(read, written) >= STREAMED_BYTES
+
+
+def repeated_byte(value: Any, out: View) -> int | None:
+    """The byte that the C library would fill `out` with to give it `value`, if there is one."""
+    if not isinstance(value, Constant) or value.dtype != out.dtype:
+        return None
+    first, *rest = value.pattern.to_bytes(out.dtype.itemsize)
+    return first if all(byte == first for byte in rest) else None
 
 
 def shuffled(step: int) -> int | Fixed:
@@ -65,9 +75,15 @@ def tile(
     out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any], target: Target
 ) -> Launches:
     shape, strides, shared = yield from without_slow_repeats(shape, strides, shared, target)
+    out, shape, strides, shared = in_wider_items(out, shape, strides, shared)
     inner, size = shape[-1], out.dtype.itemsize
     if is_long_copy(out, shape, strides, shared):
         yield long_copies(out, shape, strides, shared["operands"][0], target)
+    elif (byte := filling_byte(out, strides, shared)) is not None:
+        tasks, chunk = target.share(inner * size, 1)
+        yield launch(
+            "map.long_fill", tasks, out=as_bytes(out), byte=byte, total=inner * size, chunk=chunk
+        )
     elif len(shape) == 1:
         yield walk(out, shape, strides, shared, target)
     elif (
@@ -111,12 +127,22 @@ def without_slow_repeats(
     shape: Shape, strides: list[Shape], shared: dict[str, Any], target: Target
 ) -> Generator[Launch, None, tuple[Shape, list[Shape], dict[str, Any]]]:
     """Make a dense copy of each operand that is slow to read and would be read several times."""
-    operands, strides = list(shared["operands"]), list(strides)
+    operands, strides, total = list(shared["operands"]), list(strides), math.prod(shape)
     for i, (operand, steps) in enumerate(zip(operands, strides[1:], strict=True)):
-        if not isinstance(operand, View) or steps[-1] in (-1, 0, 1):
+        if not isinstance(operand, View):
             continue
-        own = operand.restride(shape, steps).without_repeats().shape
-        if math.prod(shape) >= max(3 * math.prod(own), 1 << 12):
+        own, size = operand.restride(shape, steps).without_repeats().shape, operand.dtype.itemsize
+        choices = [] if steps[-1] in (-1, 0, 1) else [own]
+        if (
+            shared["FORMULA"] is identity
+            and shape[-1] * size < SHORT_ROW_BYTES
+            and total >= 1 << 14
+        ):
+            # Short rows are slow too, so the copy takes in the repeats that make them long.
+            long = (a for a in range(len(shape)) if math.prod(shape[a:]) * size >= SHORT_ROW_BYTES)
+            cut = max(long, default=0)
+            choices.insert(0, (*own[:cut], *shape[cut:]))
+        if own := next((c for c in choices if total >= max(3 * math.prod(c), 1 << 12)), ()):
             dense = View.new(own, operand.dtype)
             merged, between = merge_axes(own, [dense.strides, steps])
             yield from tile(dense.bits(), merged, between, copying(operand.bits()), target)
@@ -124,11 +150,38 @@ def without_slow_repeats(
     return (*merge_axes(shape, strides), shared | {"operands": tuple(operands)})
 
 
-def is_long_copy(out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any]) -> bool:
+def copies_rows(out: View, strides: list[Shape], shared: dict[str, Any]) -> bool:
     source = shared["operands"][0]
     is_copy = shared["FORMULA"] is identity and isinstance(source, View) and not shared["IS_BAD"]
-    is_long = shape[-1] * out.dtype.itemsize >= LONG_ROW_BYTES and not streams(out)
-    return is_copy and is_long and source.dtype == out.dtype and all(s[-1] == 1 for s in strides)
+    return is_copy and source.dtype == out.dtype and all(s[-1] == 1 for s in strides)
+
+
+def in_wider_items(
+    out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any]
+) -> tuple[View, Shape, list[Shape], dict[str, Any]]:
+    """Copy a short row as a few wide items, which then share a vector with those of other rows."""
+    if len(shape) > 1 and copies_rows(out, strides, shared):
+        source, size = shared["operands"][0], out.dtype.itemsize
+        between = [step for s in strides for step in s[:-1]]
+        factor = math.gcd(8 // size, shape[-1], out.offset, source.offset, *between)
+        if factor > 1 and max(abs(s[-2]) for s in strides) <= LONGEST_GROUP * factor >= shape[-1]:
+            dtype = unsigned(size * factor)
+            out, source = (View(v.buffer, dtype, (), (), v.offset // factor) for v in (out, source))
+            wide = [(*(step // factor for step in s[:-1]), 1) for s in strides]
+            return out, *merge_axes((*shape[:-1], shape[-1] // factor), wide), copying(source)
+    return out, shape, strides, shared
+
+
+def is_long_copy(out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any]) -> bool:
+    is_long = shape[-1] * out.dtype.itemsize >= LONG_ROW_BYTES
+    return is_long and copies_rows(out, strides, shared) and not streams(out, shared["operands"])
+
+
+def filling_byte(out: View, strides: list[Shape], shared: dict[str, Any]) -> int | None:
+    source = shared["operands"][0]
+    is_dense = strides[0] == (1,) and not streams(out, [source])
+    is_fill = shared["FORMULA"] is identity and not shared["IS_BAD"]
+    return repeated_byte(source, out) if is_fill and is_dense else None
 
 
 def long_copies(
@@ -137,7 +190,7 @@ def long_copies(
     size = out.dtype.itemsize
     shape = (*shape[:-1], shape[-1] * size)
     axes = walk_table(shape, [(*(step * size for step in s[:-1]), 1) for s in strides])
-    tasks, chunk = target.share(math.prod(shape), 1)
+    tasks, chunk = target.share(math.prod(shape), 2)
     ends = {"out": as_bytes(out), "source": as_bytes(source)}
     return launch("map.long_copies", tasks, axes=axes, total=math.prod(shape), chunk=chunk, **ends)
 
@@ -282,7 +335,7 @@ def walk(
     is_large = out.buffer.nbytes > 2 * CACHED_BYTES
     is_long = shape[-1] * len(groups[0]) * size >= 16 * LINE_BYTES
     arguments = {
-        "STREAMS": streams(out) and is_long and not by_item,
+        "STREAMS": streams(out, shared["operands"]) and is_long and not by_item,
         "LANES": ITEM_LANES if by_item or shape[-1] <= 16 else max(16, LINE_BYTES // size),
         **shared,
     }
@@ -319,5 +372,5 @@ def spread(out: View, source: View, axes: list[Axis], target: Target) -> Launche
         total=out.size,
         chunk=chunk,
         LANES=LINE_BYTES // out.dtype.itemsize,
-        STREAMS=streams(out),
+        STREAMS=streams(out, [source]),
     )

@@ -19,10 +19,11 @@ class Marks:
     def tile(self, target: Target) -> Launches:
         out, (on, off) = self.plain.out, self.plain.operands[-2:]
         depth, size = out.shape[-1], out.dtype.itemsize
+        streams = cpu.streams(out, [self.indices])
         if target.is_gpu:
             is_slow = size < 4 and depth % vector_items(out) != 0
         else:
-            is_slow = size < 4 or not cpu.streams(out) or depth * size >= LONG_ROW_BYTES
+            is_slow = size < 4 or not streams or depth * size >= LONG_ROW_BYTES
         is_fit = isinstance(on, Constant) and isinstance(off, Constant)
         if not (is_slow and is_fit and out.size and depth * size >= SHORTEST_ROW_BYTES):
             yield from self.plain.tile(target)
@@ -38,10 +39,17 @@ class Marks:
             )
         else:
             tasks, chunk = target.share(out.size, size)
-            lanes, streams = (
-                cpu.LINE_BYTES // size,
-                cpu.streams(out) and depth * size >= LONG_ROW_BYTES,
-            )
+            streams &= depth * size >= LONG_ROW_BYTES
+            byte = None if streams else cpu.repeated_byte(off, out)
+            if byte is not None and depth * size >= LONG_ROW_BYTES:
+                sizes["STRETCH"] = cpu.CACHED_BYTES // 2 // size  # `memset` is slow to start
             yield launch(
-                "map.marks", tasks, chunk=chunk, LANES=lanes, STREAMS=streams, **shared, **sizes
+                "map.marks",
+                tasks,
+                byte=byte,
+                chunk=chunk,
+                LANES=cpu.LINE_BYTES // size,
+                STREAMS=streams,
+                **shared,
+                **sizes,
             )

@@ -41,7 +41,9 @@ class Spread:
         if source.size == self.out.size:
             yield from copy(source, self.out).tile(target)
         elif not target.is_gpu and (
-            is_sparse or (axes[1:] and axes[-1].size < cpu.SHORTEST_SPREAD_ROW)
+            is_sparse
+            or not cpu.streams(self.out)
+            or (axes[1:] and axes[-1].size < cpu.SHORTEST_SPREAD_ROW)
         ):
             picked = self.out
             for number, pick in enumerate(self.picks):

@@ -23,11 +23,11 @@ LANES = 16
 def tile(problem: TopK, target: Target) -> Launches:
     outer, n, inner = problem.x.shape
     rows, k = outer * inner, problem.k
-    wanted, _ = target.share(problem.x.size, 2 * problem.x.dtype.itemsize)
+    wanted = target.threads_for(problem.x.size, 2 * problem.x.dtype.itemsize)
     is_short = rows >= LANES // 2 and n * (k + 6) <= 1500
     inserts = k <= MOST_INSERTED and (is_short or inner >= LANES // 2) and n < 2**31
     find, pieces = (insert, cdiv(rows, LANES)) if inserts else (select, rows)
-    parts = min(cdiv(min(wanted, target.cores), pieces), n // (64 * k))
+    parts = min(cdiv(wanted, pieces), n // (64 * k))
     is_ranked = k <= MOST_RANKED * (8 if problem.x.dtype.itemsize == 8 else 1) or not problem.sorted
     if parts > 1:
         candidates = problem.candidates(parts * k)

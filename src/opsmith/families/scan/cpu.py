@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
-from opsmith.core.dtypes import FLOAT64, INT64
+from opsmith.core.dtypes import FLOAT64, FLOATS, INT64
 from opsmith.core.view import Constant, View
 from opsmith.families.launch import Fixed, Launch, Launches, Target, cdiv, launch, power_of_two
 from opsmith.families.map import fill
@@ -28,7 +28,9 @@ TINY_PLANE = 12  # planes up to this cost more to start than to scan a column at
 def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
     _, n, inner = x.shape
     shared = {"n": n, **scan.arithmetic(target)}
-    if inner > 4 or (inner > 1 and n * inner > TINY_PLANE):
+    # A few narrow integer columns are scanned faster one by one, as strided rows.
+    is_thin = inner <= 3 and inner * x.dtype.itemsize <= 8 and x.dtype not in FLOATS and n >= 256
+    if inner > 4 or (inner > 1 and n * inner > TINY_PLANE and not is_thin):
         yield from columns(scan, out, x, shared | {"out": out, "x": x}, target)
         return
     for column in range(inner):
@@ -61,7 +63,7 @@ def columns(
         tasks = total = outer * cdiv(n, link)
         links, chunk = (yield from new_links(total, link_words, target)), 1
     else:
-        wanted = min(target.share(x.size, 2 * size)[0], target.cores)
+        wanted = target.threads_for(x.size, 2 * size)
         strips = max(cdiv(inner, WIDEST_STRIP), min(cdiv(wanted, outer), inner * size // 256))
         width = cdiv(inner, 64 * strips) * 64
         total = outer * cdiv(inner, width)

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from opsmith.core.dtypes import FLOAT32, FLOATS, INT64, UINT8, computed_in, counter_for
-from opsmith.core.lang import Block
+from opsmith.core.lang import Block, identity, where
+from opsmith.core.spec import dense_strides
 from opsmith.core.view import Constant, View
 from opsmith.families.combiners import SUM
 from opsmith.families.launch import (
@@ -21,8 +22,8 @@ from opsmith.families.launch import (
     power_of_two,
     unit,
 )
-from opsmith.families.map import copy, fill, grouped
-from opsmith.families.map.cpu import CACHED_BYTES, LINE_BYTES, number_offsets
+from opsmith.families.map import Map, copy, fill, grouped
+from opsmith.families.map.cpu import CACHED_BYTES, ITEM_LANES, LINE_BYTES, number_offsets
 from opsmith.families.sort import sort
 
 if TYPE_CHECKING:
@@ -42,34 +43,85 @@ MOST_AHEAD, AHEAD_BYTES = 32, 1 << 12
 def tile(scatter: Scatter, target: Target) -> Launches:
     """The choice decides the order of float arithmetic, so it ignores the threads."""
     count, places, inner = scatter.at.count, scatter.at.places, scatter.inner
+    _, _, lengths, steps = scatter.rows(scatter.updates)
+    is_ordered = list(scatter.out.strides) == sorted(scatter.out.strides, reverse=True)
+    if lengths and steps[0] == Fixed(1) and lengths[0] >= 8 and is_ordered:
+        # Rows with gaps are copied in less time than it takes to read them item by item.
+        scatter = yield from with_dense_updates(scatter, target)
     if scatter.combiner is None:
         yield from directly(scatter, target)
         return
-    accumulator = scatter.neutral(target).dtype
-    is_cached = places * inner * accumulator.itemsize <= CACHED_BYTES
-    is_narrow = inner <= 2
-    if needs_wider(scatter, target):
-        is_direct = is_narrow and places <= 256 * count
-    else:
-        # Sorting pays once it spares long rows several trips to memory.
-        is_direct = count < 2 * places or inner * accumulator.itemsize < 2 * LINE_BYTES
-    if count >= 4 * places and (is_cached or (is_narrow and count >= 16 * places)):
+    row_bytes = inner * scatter.neutral(target).dtype.itemsize
+    is_cached = places * row_bytes <= CACHED_BYTES
+    is_busy = count >= 4 * places and (is_cached or (inner <= 2 and count >= 16 * places))
+    # Sorting pays once it spares long rows several trips to memory.
+    is_short = row_bytes < 2 * LINE_BYTES or is_transposed(scatter)
+    if is_busy and (table_count(scatter) * way_count(scatter) > 1 or is_settled(scatter)):
         yield from through_tables(scatter, target)
-    elif is_direct:
-        yield from (by_widening if needs_wider(scatter, target) else directly)(scatter, target)
+    elif not needs_wider(scatter, target):
+        is_direct = is_busy or is_short or count < 2 * places
+        yield from (directly if is_direct else by_sorting)(scatter, target)
+    elif is_busy or (is_short and places * inner <= (2 if inner <= 2 else 32) * count):
+        yield from in_wide_copy(scatter, target)
+    elif inner <= 2 and places <= 256 * count:
+        yield from by_widening(scatter, target)
     else:
         yield from by_sorting(scatter, target)
 
 
+def is_single_sum(scatter: Scatter) -> bool:
+    return scatter.combiner is SUM and scatter.out.dtype == FLOAT32
+
+
 def needs_wider(scatter: Scatter, target: Target) -> bool:
     """Whether the result's own dtype would lose digits as an accumulator."""
+    if is_single_sum(scatter) and scatter.at.count <= FLOAT32_HITS:
+        return False
     rounds = scatter.combiner is not None and scatter.combiner.rounds
     return rounds and scatter.neutral(target).dtype.itemsize > scatter.out.dtype.itemsize
 
 
-def sizes(scatter: Scatter) -> dict[str, Any]:
-    lanes = min(64, power_of_two(scatter.inner))
-    return {"places": scatter.at.places, "inner": scatter.inner, "LANES": lanes}
+def is_transposed(scatter: Scatter) -> bool:
+    """Whether, read out of order, each item of the updates would cost a trip to memory."""
+    step, size = scatter.rows(scatter.updates)[3][0], scatter.out.dtype.itemsize
+    is_far = isinstance(step, int) and abs(step) * size >= LINE_BYTES
+    return is_far and scatter.at.count * size > CACHED_BYTES
+
+
+def with_dense_updates(scatter: Scatter, target: Target) -> Generator[Launch, None, Scatter]:
+    dense = View.new(scatter.updates.shape, scatter.updates.dtype)
+    yield from copy(scatter.updates, dense).tile(target)
+    return replace(scatter, updates=dense)
+
+
+def table_count(scatter: Scatter) -> int:
+    count, places = scatter.at.count, scatter.at.places
+    most = min(MOST_TABLES, count // (8 * places), count * scatter.inner >> 15)
+    return power_of_two(most // 2 + 1)  # which most thread counts divide
+
+
+def way_count(scatter: Scatter) -> int:
+    """Float arithmetic on one total takes several times as long as on totals that take turns."""
+    is_slow = (
+        scatter.combiner is not None and scatter.combiner.rounds and scatter.out.dtype in FLOATS
+    )
+    hits = scatter.at.count // (scatter.at.places * table_count(scatter))
+    return 4 if is_slow and scatter.inner == 1 and hits >= 64 and scatter.at.places <= 1024 else 1
+
+
+def is_settled(scatter: Scatter) -> bool:
+    """Whether most updates of an extreme leave their place in a table as it is."""
+    is_extreme = scatter.combiner is not None and not scatter.combiner.rounds
+    hits = scatter.at.count // (scatter.at.places * table_count(scatter))
+    return is_extreme and scatter.inner == 1 and hits >= 32
+
+
+def lanes_for(scatter: Scatter, padded: bool = False) -> int:
+    """A short row goes item by item if it is strided. Padding wastes less with fewer lanes."""
+    steps = (scatter.rows(view)[3] for view in (scatter.out, scatter.updates))
+    if scatter.inner < ITEM_LANES and any(step != (Fixed(1),) for step in steps):
+        return 1
+    return min(16 if padded and scatter.inner < 512 else 64, power_of_two(scatter.inner))
 
 
 def rows(scatter: Scatter, view: View, target: Target) -> Generator[Launch, None, Rows]:
@@ -92,7 +144,7 @@ def both_rows(scatter: Scatter, target: Target) -> Generator[Launch, None, tuple
 def in_strips(scatter: Scatter, target: Target) -> dict[str, Any]:
     """How tasks divide long rows, and how far ahead they ask for rows."""
     row_bytes = scatter.inner * scatter.out.dtype.itemsize
-    tasks = min(target.share(scatter.updates.size, 2 * scatter.out.dtype.itemsize)[0], target.cores)
+    tasks = target.threads_for(scatter.updates.size, 2 * scatter.out.dtype.itemsize)
     strips = max(1, min(tasks, row_bytes // STRIP_BYTES))
     width = cdiv(scatter.inner, 64 * strips) * 64
     is_cached = scatter.out.buffer.span + scatter.updates.buffer.span <= 2 * CACHED_BYTES
@@ -112,18 +164,41 @@ def at_most(a: Block, b: Block) -> Block:
     return a <= b
 
 
+def above(a: Block, b: Block) -> Block:
+    return a > b
+
+
+def below(a: Block, b: Block) -> Block:
+    return a < b
+
+
+def higher(a: Block, b: Block) -> Block:
+    return where(b > a, b, a)
+
+
+def lower(a: Block, b: Block) -> Block:
+    return where(b < a, b, a)
+
+
 def through_tables(scatter: Scatter, target: Target) -> Launches:
     """For many updates to few places: stretches of them go to tables, which are then combined."""
     assert scatter.combiner is not None
     count, places, inner = scatter.at.count, scatter.at.places, scatter.inner
     neutral = scatter.neutral(target)
-    most = min(MOST_TABLES, count // (8 * places), count * inner >> 15)
-    tables = power_of_two(most // 2 + 1)  # which most thread counts divide
+    tables, lanes = table_count(scatter), lanes_for(scatter, padded=True)
+    width, ways = cdiv(inner, lanes) * lanes, way_count(scatter)
     # A spare stretch keeps one thread's prefetcher out of the next table.
-    stride, marks_stride = (cdiv(n, 64) * 64 + 256 * (tables > 1) for n in (places * inner, places))
+    stride, marks_stride = (
+        cdiv(n, 64) * 64 + 256 * (tables > 1) for n in (places * ways * width, places * ways)
+    )
     # Without marks, a place that was never hit would be taken for one that holds the neutral.
-    marked = scatter.base is not None or not scatter.combiner.rounds
-    shared = sizes(scatter) | {
+    marked = scatter.base is not None or (not scatter.combiner.rounds and neutral.dtype in FLOATS)
+    shared = {
+        "places": places,
+        "inner": unit(inner),
+        "width": unit(width),
+        "WAYS": ways,
+        "LANES": lanes,
         "neutral": neutral,
         "COMBINE": scatter.combiner.formula,
         "totals": View.new([tables, stride], neutral.dtype),
@@ -134,8 +209,7 @@ def through_tables(scatter: Scatter, target: Target) -> Launches:
     points = yield from listing(scatter, target)
     out, updates = yield from both_rows(scatter, target)
     reading = {"updates": updates, **points}
-    is_settled = not scatter.combiner.rounds and inner == 1 and count >= 32 * places * tables
-    keeps = (at_least if scatter.combiner.neutral < 0 else at_most) if is_settled else None
+    keeps = (at_least if scatter.combiner.neutral < 0 else at_most) if is_settled(scatter) else None
     chunk = cdiv(count, tables)
     yield launch("scatter.accumulate", tables, chunk=chunk, KEEPS=keeps, **shared, **reading)
     if marked:
@@ -163,7 +237,7 @@ def owners_of(scatter: Scatter, target: Target) -> int:
     row_bytes = scatter.inner * scatter.out.dtype.itemsize
     if row_bytes <= 16 and scatter.out.buffer.span <= 2 * CACHED_BYTES:
         return 1
-    return min(target.share(scatter.at.count, 2 * row_bytes + 32)[0], target.cores)
+    return target.threads_for(scatter.at.count, 2 * row_bytes + 32)
 
 
 def prepared(scatter: Scatter, target: Target) -> Launches:
@@ -172,27 +246,48 @@ def prepared(scatter: Scatter, target: Target) -> Launches:
 
 
 def directly(scatter: Scatter, target: Target) -> Launches:
+    yield from prepared(scatter, target)
+    yield from applied(scatter, target)
+
+
+def in_wide_copy(scatter: Scatter, target: Target) -> Launches:
+    """For updates that reach most places: they are applied to a copy in a wider dtype."""
+    out, depth, lanes = scatter.out, len(scatter.at.bounds), lanes_for(scatter, padded=True)
+    width = cdiv(scatter.inner, lanes) * lanes
+    room = View.new([*scatter.at.bounds, width], scatter.neutral(target).dtype)
+    wide = room.restride(out.shape, (*room.strides[:depth], *dense_strides(out.shape[depth:])))
+    if scatter.base is None:
+        yield from fill(room, scatter.empty(room)).tile(target)
+    else:
+        yield from Map(identity, wide, (scatter.base,)).tile(target)
+    yield from applied(replace(scatter, out=wide), target, lanes)
+    yield from Map(identity, out, (wide,)).tile(target)
+
+
+def applied(scatter: Scatter, target: Target, padded_lanes: int = 0) -> Launches:
     """Each task reads all the points, and applies in order the updates of the places it owns."""
     combiner, dtype = scatter.combiner, scatter.out.dtype
     strips = in_strips(scatter, target)
     owners = max(1, owners_of(scatter, target) // strips["strips"])
     # Tasks that wrote neighbouring cache lines would keep taking them from each other.
     shift = (16 * LINE_BYTES // (scatter.inner * dtype.itemsize)).bit_length()
-    yield from prepared(scatter, target)
     points = yield from listing(scatter, target, owners, shift)
     out, updates = yield from both_rows(scatter, target)
     is_long = strips["width"] * dtype.itemsize > AHEAD_BYTES and strips["ahead"] is None
     is_extreme = combiner and not combiner.rounds and not scatter.base and dtype in FLOATS
+    quick = (above, higher) if combiner and combiner.neutral < 0 else (below, lower)
     yield launch(
         "scatter.direct",
         owners * strips["strips"],
         out=out,
         updates=updates,
-        inner=scatter.inner,
+        inner=unit(scatter.inner),
         infinity=combiner.identity(computed_in(dtype)) if combiner and is_extreme else None,
         MERGE=scatter.merge or (combiner and combiner.formula),
         COPIES=not combiner and is_long and out[2] == updates[2] == Fixed(1),
-        LANES=sizes(scatter)["LANES"],
+        QUICK=quick if is_extreme else None,
+        PADDED=bool(padded_lanes),
+        LANES=padded_lanes or lanes_for(scatter),
         **strips,
         **points,
     )
@@ -202,9 +297,11 @@ def by_widening(scatter: Scatter, target: Target) -> Launches:
     """The same with wider totals, a column at a time."""
     assert scatter.combiner is not None
     places, owners = scatter.at.places, owners_of(scatter, target)
-    is_single_sum = scatter.combiner is SUM and scatter.out.dtype == FLOAT32
+    is_sum = is_single_sum(scatter)
     # This many bits of a place number those in a block. Most sums never widen theirs.
-    shift = 4 if is_single_sum or places > 16 * scatter.at.count else 8
+    shift = 4 if is_sum or places > 16 * scatter.at.count else 8
+    if is_sum:
+        shift = max(shift, (places // (2 * scatter.at.count)).bit_length() - 1)
     blocks = cdiv(places, 1 << shift)
     room = min(blocks, scatter.at.count)
     yield from prepared(scatter, target)
@@ -215,7 +312,7 @@ def by_widening(scatter: Scatter, target: Target) -> Launches:
         "ahead": in_strips(scatter, target)["ahead"],
         "totals": View.new([blocks, 1 << shift], scatter.neutral(target).dtype),
         "hits": hits,
-        "NARROW_HITS": FLOAT32_HITS if is_single_sum else 0,
+        "NARROW_HITS": FLOAT32_HITS if is_sum else 0,
         "blocks": View.new([owners, room], counter_for(blocks)),
         "room": room,
         "MERGE": scatter.merge or scatter.combiner.formula,
@@ -237,13 +334,9 @@ def by_widening(scatter: Scatter, target: Target) -> Launches:
 
 def by_sorting(scatter: Scatter, target: Target) -> Launches:
     """Sort the keys, so that each place's updates are combined in registers."""
-    count, size = scatter.at.count, scatter.out.dtype.itemsize
-    step = scatter.rows(scatter.updates)[3][0]
-    if isinstance(step, int) and abs(step) * size >= LINE_BYTES and count * size > CACHED_BYTES:
-        # Read out of order, each item of a transposed row would cost a trip to memory.
-        dense = View.new(scatter.updates.shape, scatter.updates.dtype)
-        yield from copy(scatter.updates, dense).tile(target)
-        scatter = replace(scatter, updates=dense)
+    count = scatter.at.count
+    if is_transposed(scatter):
+        scatter = yield from with_dense_updates(scatter, target)
     assert scatter.combiner is not None
     keys = yield from scatter.at.locate(target)
     yield from scatter.prefill(target)
@@ -264,5 +357,9 @@ def by_sorting(scatter: Scatter, target: Target) -> Launches:
         COMBINE=scatter.combiner.formula,
         MERGE=scatter.merge,
         **strips,
-        **sizes(scatter),
+        places=scatter.at.places,
+        inner=scatter.inner,
+        LOOKS_ALONG=scatter.inner * scatter.out.dtype.itemsize > AHEAD_BYTES
+        and isinstance(updates[2], Fixed),
+        LANES=lanes_for(scatter),
     )

@@ -15,7 +15,7 @@ class Passes:
     def __init__(self, keys: View, bits: int, target: Target) -> None:
         rows, n = keys.shape
         # Parts that fill the same digit's slots take cache lines from each other, so they are few.
-        self.parts = min(target.share(n, 64 // rows)[0], target.cores)
+        self.parts = target.threads_for(n, 64 // rows)
         length = cdiv(n, self.parts)
         widest = max(4, min(DIGIT_BITS, (length // (4 if self.parts <= 2 else 64)).bit_length()))
         self.width = cdiv(bits, cdiv(bits, widest))

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from opsmith.backends.cpu.blocks import traced
 from opsmith.backends.cpu.kernels.coordinates import report_point, resolve, resolve_block
-from opsmith.backends.cpu.kernels.walk import next_row, seek
+from opsmith.backends.cpu.kernels.walk import next_row, seek, split
 from opsmith.backends.cpu.memory import (
     LINE,
     copy_items,
+    get_item,
     items_to_line,
     load,
     prefetch,
@@ -14,25 +16,33 @@ from opsmith.backends.cpu.memory import (
     store,
 )
 from opsmith.backends.cpu.vectors import cast, count_true, first_true, iota
-from opsmith.families.gather.cpu import LONGEST_STAGED_ROW
+from opsmith.families.gather.cpu import BATCH, LONGEST_STAGED_ROW
 
-# Points are turned into offsets a batch at a time, and rows are asked for this many points ahead.
-BATCH = 512
-AHEAD = 16
+AHEAD = 16  # rows are asked for this many points ahead
+GROUP = 8  # rows of one piece are copied so many at a time, which halves the time of each
 BATCH_ROOM = BATCH + 2 * AHEAD
 STAGE_ROOM = BATCH * LONGEST_STAGED_ROW + LINE
+
+
+@traced
+def copy_group(target: Any, table: Any, offsets: Any, piece: int, prefetches: bool) -> None:
+    for j in range(GROUP):
+        if prefetches:
+            prefetch(table + get_item(offsets, j + AHEAD))
+        store(target + j * piece, load(table + get_item(offsets, j), piece))
 
 
 def rows(
     task: int, out: Any, source: Any, index: Any, index_step: int, axes: Any, fault: Any,
     row_bytes: int, item_step: Any, walk_axes: Any, total: int, chunk: int, next_table: int,
-    next_bytes: int, PIECE: int, WHOLE: bool, PREFETCH: bool, STREAMS: bool, STAGES: bool,
-    LANES: int,
+    next_bytes: int, folded: Any, PIECE: int, WHOLE: bool, PREFETCH: bool, STREAMS: bool,
+    STAGES: bool, GROUPS: bool, ALIGNS: bool, LANES: int,
 ) -> None:  # fmt: skip
     """Copy `row_bytes` for each point, in pieces of which the last may overlap the one before.
 
     With STAGES, a batch of narrow rows is put together on the stack, and then streamed.
     With an `item_step`, the pieces are items that lie so far apart.
+    If short rows are `folded` into one, it has their length, their stride and a table of offsets.
     For each vector of points, `next_bytes` more of the table at `next_table` are asked for.
     """
     flat, stop = task * chunk, min(total, (task + 1) * chunk)
@@ -53,7 +63,12 @@ def rows(
                     if count_true(bad):
                         report_point(fault, point + first_true(bad) * index_step, axes)
                         return
-                    if source_step:
+                    if folded is not None:
+                        whole, rest = split(column + low, folded[0])
+                        found = found + (
+                            load(folded[2] + (rest + j - low), LANES) + whole * folded[1]
+                        )
+                    elif source_step:
                         found = found + (cast(iota(LANES), found) + j) * source_step
                     store(offsets + (j - low), found)
                     for _ in range(0, next_bytes, LINE):
@@ -62,7 +77,12 @@ def rows(
                 goal = target
                 if STAGES:
                     target = stage
-                for j in range(min(BATCH, length - low)):
+                count = min(BATCH, length - low)
+                grouped = count & -GROUP if GROUPS else 0
+                for j in range(0, grouped, GROUP):
+                    copy_group(target, table, offsets + j, PIECE, PREFETCH)
+                    target += GROUP * PIECE
+                for j in range(grouped, count):
                     if LANES > 1:
                         row, later = table + offsets[j], table + offsets[j + AHEAD]
                     else:
@@ -80,7 +100,9 @@ def rows(
                         target += size
                         continue
                     if PIECE == LINE:
-                        for done in range(0, size - PIECE, PIECE):
+                        if ALIGNS:
+                            store(target, load(row, PIECE))
+                        for done in range(items_to_line(target) * ALIGNS, size - PIECE, PIECE):
                             if PREFETCH:
                                 prefetch(later + done)
                             store(target + done, load(row + done, PIECE), None, 1, STREAMS)
@@ -94,7 +116,7 @@ def rows(
                     store(target + done, load(row + done, PIECE), None, 1, STREAMS)
                     target += size
                 if STAGES:
-                    staged = min(BATCH, length - low) * size
+                    staged = count * size
                     head = min(staged, items_to_line(goal))
                     store(goal, load(stage, LINE), head)
                     for done in range(head, staged, LINE):
@@ -102,6 +124,36 @@ def rows(
                     target = goal + staged
             cursors = next_row(cursors, walk_axes, column)
             flat, column, rows_left = flat + length, 0, rows_left - 1
+
+
+def columns(
+    task: int, out: Any, source: Any, index: Any, index_step: int, axes: Any, fault: Any,
+    count: int, walk_axes: Any, total: int, chunk: int, PIECE: int,
+) -> None:  # fmt: skip
+    """Copy a piece for each of `count` points, which all rows share. `total` counts rows."""
+    offsets, row_step = stack(task, BATCH_ROOM), walk_axes[2]
+    done, stop = task * chunk, min(total, (task + 1) * chunk)
+    for j in range(count):
+        offset, is_bad = resolve(index + j * index_step, axes)
+        if is_bad:
+            report_point(fault, index + j * index_step, axes)
+            return
+        offsets[j] = offset
+    height = min(BATCH // count, walk_axes[0], total // 16 + 1)  # of the rows that make a batch
+    for j in range(count, height * count):
+        offsets[j] = offsets[j - count] + row_step
+    while done < stop:
+        (target, table), row, _ = seek((out, source), walk_axes, done)
+        length = min(walk_axes[0] - row, stop - done)
+        done += length
+        while length > 0:
+            pieces = min(height, length) * count
+            for j in range(0, pieces & -GROUP, GROUP):
+                copy_group(target + j * PIECE, table, offsets + j, PIECE, False)
+            for j in range(pieces & -GROUP, pieces):
+                store(target + j * PIECE, load(table + offsets[j], PIECE))
+            target, table = target + pieces * PIECE, table + height * row_step
+            length -= height
 
 
 def runs(

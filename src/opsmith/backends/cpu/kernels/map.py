@@ -7,6 +7,7 @@ from opsmith.backends.cpu.kernels.coordinates import report
 from opsmith.backends.cpu.kernels.walk import moved, row_strides, seek, split
 from opsmith.backends.cpu.memory import (
     copy_items,
+    fill_items,
     first,
     grouped,
     items_to_line,
@@ -135,16 +136,23 @@ def long_copies(task: int, out: Any, source: Any, axes: Any, total: int, chunk: 
         flat += length
 
 
+def long_fill(task: int, out: Any, byte: int, total: int, chunk: int) -> None:
+    fill_items(out + task * chunk, byte, min(chunk, total - task * chunk))
+
+
 def marks(
-    task: int, out: Any, index: Any, index_step: int, on: Any, off: Any, depth: int, total: int,
-    chunk: int, STRETCH: int, LANES: int, STREAMS: bool,
+    task: int, out: Any, index: Any, index_step: int, on: Any, off: Any, byte: Any, depth: int,
+    total: int, chunk: int, STRETCH: int, LANES: int, STREAMS: bool,
 ) -> None:  # fmt: skip
     start, last = task * chunk, min(total, (task + 1) * chunk)
     while start < last:
         # After the first stretch, all start on a cache line.
         stop = min(last, start + (items_to_line(out + start) or STRETCH))
-        for i in range(start, stop, LANES):
-            store(out + i, repeated(off, LANES), stop - i, 1, STREAMS)
+        if byte is not None:
+            fill_items(out + start, byte, stop - start)
+        else:
+            for i in range(start, stop, LANES):
+                store(out + i, repeated(off, LANES), stop - i, 1, STREAMS)
         for row in range(split(start, depth)[0], split(stop - 1, depth)[0] + 1):
             column = index[row * index_step]
             if 0 <= column < depth and start <= row * depth + column < stop:
@@ -176,25 +184,27 @@ def spread(
     flat, stop = task * chunk, min(total, (task + 1) * chunk)
     stretch = stack(out, STRETCH_ROOM)
     while flat < stop:
-        column, rest = flat % size, flat // size
-        longest = STRETCH_BLOCKS * LANES + items_to_line(out + flat)
-        length = min(size - column, stop - flat, longest)
-        for done in range(0, length, LANES):
-            store(stretch + done, zeros(out, LANES))
-        row, is_picked = source, True
+        rest, column = split(flat, size)
+        target, end = out + (flat - column), min(size, column + stop - flat)
+        flat += end - column
+        row, picked = source, count
         for number in range(rank):
             axis = outer + 5 * number
-            distance = rest % axis[0] - axis[1]
-            item = distance // axis[2]
-            is_picked &= (distance == item * axis[2]) & (item >= 0) & (item < axis[3])
+            rest, position = split(rest, axis[0])
+            item, off_step = split(position - axis[1], axis[2])
+            if off_step or item < 0 or item >= axis[3]:
+                picked = 0
             row += item * axis[4]
-            rest //= axis[0]
-        if is_picked:
-            low = max(0, (column - start + step - 1) // step)
-            high = min(count, (column + length - start + step - 1) // step)
+        while column < end:
+            length = min(end - column, STRETCH_BLOCKS * LANES + items_to_line(target + column))
+            for done in range(0, length, LANES):
+                store(stretch + done, zeros(out, LANES))
+            low = max(0, split(column - start + step - 1, step)[0])
+            high = min(picked, split(column + length - start + step - 1, step)[0])
             for item in range(low, high, LANES):
-                target = stretch + (start - column + item * step)
-                put(target, row + item * stride, LANES, high - item, stride, step)
-        for done in range(0, length, LANES):
-            store(out + (flat + done), load(stretch + done, LANES), length - done, 1, STREAMS)
-        flat += length
+                place = stretch + (start - column + item * step)
+                put(place, row + item * stride, LANES, high - item, stride, step)
+            for done in range(0, length, LANES):
+                block = load(stretch + done, LANES)
+                store(target + (column + done), block, length - done, 1, STREAMS)
+            column += length

@@ -28,6 +28,8 @@ IDLE_SPINS = 4000
 # this much slower than one thread would have been is left alone for a while.
 STALL_NANOSECONDS = 500_000
 BARRED_NANOSECONDS = 500_000_000
+# A brief program is shared only this soon after the last, since waking a thread takes longer.
+AWAKE_NANOSECONDS = 100_000
 # An object's header ends with its type; an ndarray's data pointer comes next.
 HEADER_WORDS = object.__basicsize__ // 8
 
@@ -142,18 +144,23 @@ def run(program_object: int, objects_address: int, count: int) -> Any:
         else:
             slots[i + 1] = item[HEADER_WORDS]
 
-    thread_state, on_team = 0, False
-    if program[at.GUEST] and not pool[at.IS_FORKED] and nanoseconds() > pool[at.TEAM_BARRED_UNTIL]:
-        on_team = call(program[at.TEAM_SIZE]) & 0xFFFFFFFF >= pool[at.THREADS]
-    if program[at.WORKER] and not on_team:
+    slots[count] = slots[count] + program[at.SLACK] & ~program[at.SLACK]
+
+    thread_state, on_team, may_share = 0, False, False
+    if program[at.WORKER]:
+        now = nanoseconds()
+        may_share = now - pool[at.LAST_CALL] < AWAKE_NANOSECONDS or program[at.IS_BRIEF] == 0
+        pool[at.LAST_CALL] = now
+        if program[at.GUEST] and not pool[at.IS_FORKED] and now > pool[at.TEAM_BARRED_UNTIL]:
+            on_team = call(program[at.TEAM_SIZE]) & 0xFFFFFFFF >= pool[at.THREADS]
+    if may_share and not on_team:
         start_workers(pool, program[at.WORKER])
     if program[at.IS_LONG]:
         thread_state = call("PyEval_SaveThread")
     step = program + at.FIRST_STEP
     for number in range(program[at.STEP_COUNT]):
-        shared = (
-            step[at.TASKS] > 1 and pool[at.THREADS] > 1 and atomic_replace(pool + at.BUSY, 0, 1)
-        )
+        is_split = may_share and step[at.TASKS] > 1 and pool[at.THREADS] > 1
+        shared = is_split and atomic_replace(pool + at.BUSY, 0, 1)
         if shared:
             run_together(program, pool, step, slots, on_team)
             atomic_store(pool + at.BUSY, 0)

@@ -32,11 +32,15 @@ def merged(formula: Any, a: Any, b: Any) -> Any:
 
 
 @traced
-def write(out: Any, row: Any, column: Any, inner: Any, block: Any, merge: Any) -> None:
-    if merge:
-        block = merged(merge, read(out, row, column, inner, block.lanes), block)
+def write(
+    out: Any, row: Any, column: Any, inner: Any, block: Any, merge: Any, padded: bool = False
+) -> None:
+    """Rows that are padded to whole blocks need no masks, which stall a place's next update."""
     start, step = columns(out, row, column)
-    store(start, block, inner - column, step)
+    count = None if padded else inner - column
+    if merge:
+        block = merged(merge, load(start, block.lanes, count, step), block)
+    store(start, block, count, step)
 
 
 @traced
@@ -59,17 +63,19 @@ SHORT_BATCH = 128
 
 def accumulate(
     task: int, totals: Any, marks: Any, marks_stride: int, stride: int, updates: Any, index: Any,
-    index_step: int, axes: Any, fault: Any, count: int, places: int, inner: int, neutral: Any,
-    key: Any, owners: Any, chunk: int, COMBINE: Any, KEEPS: Any, WRAP: bool, FILTERS: bool,
-    LANES: int,
+    index_step: int, axes: Any, fault: Any, count: int, places: int, inner: int, width: int,
+    neutral: Any, key: Any, owners: Any, chunk: int, COMBINE: Any, KEEPS: Any, WRAP: bool,
+    FILTERS: bool, WAYS: int, LANES: int,
 ) -> None:  # fmt: skip
-    """Combine one stretch of the updates, in order, into a table of its own."""
+    """Combine one stretch of the updates, in order, into a table whose rows have `width`.
+
+    A place has `WAYS` rows that take turns, so that a run of its updates need not wait on one.
+    """
     totals += task * stride
-    width = 1 if LANES == 1 else inner
     for i in range(0, stride, 64):
         store(totals + i, spread(neutral, 64))
     if marks is not None:
-        for place in range(places):
+        for place in range(places * WAYS):
             marks[task * marks_stride + place] = 0
     own, rows = stack(key, BATCH_ROOM), row_list(FILTERS)
     stop = min(count, (task + 1) * chunk)
@@ -78,44 +84,52 @@ def accumulate(
         found = list_points(own, rows, points, index_step, axes, fault, length, 0, owners, WRAP)
         if found < 0:
             return
+        for i in range(0, found if WAYS > 1 else 0, 16):
+            store(own + i, load(own + i, 16) * WAYS + iota(16) % WAYS)
         for i in range(found):
             place, j = own[i], start + row_at(rows, i)
             if marks is not None:
                 marks[task * marks_stride + place] = 1
-            for column in range(0, width, LANES):
+            for column in range(0, inner, LANES):
                 total = totals + (place * width + column)
-                items = cast(read(updates, j, column, width, LANES), neutral)
-                before = load(total, LANES, width - column)
+                before, items = (
+                    load(total, LANES),
+                    cast(read(updates, j, column, inner, LANES), neutral),
+                )
                 # An extreme seldom changes, and its place's next update would wait for the store.
                 if KEEPS is not None and count_true(apply(KEEPS, before, items)):
                     continue
-                store(total, merged(COMBINE, before, items), width - column)
+                store(total, merged(COMBINE, before, items))
 
 
 def finish(
     task: int, out: Any, totals: Any, marks: Any, marks_stride: int, stride: int, tables: int,
-    places: int, inner: int, neutral: Any, chunk: int, COMBINE: Any, MERGE: Any, LANES: int,
+    places: int, inner: int, width: int, neutral: Any, chunk: int, COMBINE: Any, MERGE: Any,
+    WAYS: int, LANES: int,
 ) -> None:  # fmt: skip
     """Combine the tables, in order, into the output."""
     for place in range(task * chunk, min(places, (task + 1) * chunk)):
+        first = place * WAYS
         if marks is not None:
             hits = 0
             for table in range(tables):
-                hits += marks[table * marks_stride + place]
+                for row in range(first, first + WAYS):
+                    hits += marks[table * marks_stride + row]
             if not hits:
                 continue
         for column in range(0, inner, LANES):
             result = spread(neutral, LANES)
             for table in range(tables):
-                total = totals + (table * stride + place * inner + column)
-                result = apply(COMBINE, result, load(total, LANES, inner - column))
+                for row in range(first, first + WAYS):
+                    total = totals + (table * stride + row * width + column)
+                    result = apply(COMBINE, result, load(total, LANES))
             write(out, place, column, inner, result, MERGE)
 
 
 def reduce(
     task: int, out: Any, updates: Any, keys: Any, order: Any, count: int, places: int, inner: int,
     neutral: Any, chunk: int, strips: int, width: int, ahead: Any, COMBINE: Any, MERGE: Any,
-    LANES: int,
+    LOOKS_ALONG: bool, LANES: int,
 ) -> None:  # fmt: skip
     """Combine a strip of columns of each run of equal sorted keys that starts in a stretch."""
     stretch, strip = divmod(task, strips)
@@ -140,6 +154,8 @@ def reduce(
             while end < count and keys[end] == place:
                 if ahead is not None:
                     ask_for(updates, order[min(end + ahead, count - 1)], column, LANES)
+                elif LOOKS_ALONG:
+                    ask_for(updates, order[end], column + 2 * LANES, LANES)
                 items = read(updates, order[end], column, inner, LANES)
                 result = apply(COMBINE, result, cast(items, result))
                 end += 1
@@ -150,7 +166,8 @@ def reduce(
 def direct(
     task: int, out: Any, updates: Any, index: Any, index_step: int, axes: Any, fault: Any,
     count: int, key: Any, inner: int, owners: Any, strips: int, width: int, ahead: Any,
-    infinity: Any, MERGE: Any, WRAP: bool, FILTERS: bool, COPIES: bool, LANES: int,
+    infinity: Any, MERGE: Any, QUICK: Any, WRAP: bool, FILTERS: bool, COPIES: bool, PADDED: bool,
+    LANES: int,
 ) -> None:  # fmt: skip
     """Merge the updates into the places that this task owns, in order.
 
@@ -158,7 +175,7 @@ def direct(
     nothing else. So if one turns up, the task overwrites its places and merges again.
     """
     owner, strip = divmod(task, strips)
-    low, high = (0, 1) if LANES == 1 else (strip * width, min(inner, (strip + 1) * width))
+    low, high = (0, 1) if inner == 1 else (strip * width, min(inner, (strip + 1) * width))
     own, rows = stack(key, BATCH_ROOM), row_list(FILTERS)
     infinities = 0
     for turn in range(1 if infinity is None else 3):
@@ -181,10 +198,14 @@ def direct(
                             ask_for(updates, start + row_at(rows, i + ahead), column, LANES)
                     items = read(updates, start + row_at(rows, i), column, high, LANES)
                     if infinity is not None:
+                        # Without a NaN among the items, the choice takes one instruction.
+                        if turn == 0 and count_true(apply(QUICK[0], items, infinity)) == LANES:
+                            write(out, own[i], column, high, items, QUICK[1])
+                            continue
                         infinities += count_true(items == infinity)
                         if turn == 1:
                             write(out, own[i], column, high, items, None)
-                    write(out, own[i], column, high, items, MERGE)
+                    write(out, own[i], column, high, items, MERGE, PADDED)
         if not infinities:
             return
 
