@@ -101,10 +101,8 @@ def table_count(scatter: Scatter) -> int:
 
 
 def way_count(scatter: Scatter) -> int:
-    """Float arithmetic on one total takes several times as long as on totals that take turns."""
-    is_slow = (
-        scatter.combiner is not None and scatter.combiner.rounds and scatter.out.dtype in FLOATS
-    )
+    """Float sums are quicker on totals that take turns. Products could overflow apart."""
+    is_slow = scatter.combiner is SUM and scatter.out.dtype in FLOATS
     hits = scatter.at.count // (scatter.at.places * table_count(scatter))
     return 4 if is_slow and scatter.inner == 1 and hits >= 64 and scatter.at.places <= 1024 else 1
 
