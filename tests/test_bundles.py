@@ -122,6 +122,21 @@ def test_a_call_that_is_named_gets_its_tuned_binaries(copy):
     assert output_of(program, OPSMITH_BUNDLES=copy) == tuned
 
 
+def test_a_large_general_call_warns_and_tuned_binaries_can_be_preferred(bundle, alone):
+    program = """
+        import warnings, opsmith
+        with warnings.catch_warnings(record=True) as caught:
+            plans = [opsmith.plan(opsmith.logit, opsmith.TensorSpec([n], "f4")) for n in (9, 2**24)]
+        print(plans[1].tiling_key, sum("OPSMITH_PREFER_TUNED" in str(w.message) for w in caught))
+    """
+    tuned, _ = output_of(program).split()
+    general, warnings = output_of(program, OPSMITH_BUNDLES=bundle).split()
+    assert (general != tuned, warnings) == (True, "1")
+    preferring = {"OPSMITH_BUNDLES": bundle, "OPSMITH_PREFER_TUNED": 1}
+    assert output_of(program, **preferring) == f"{tuned} 0"
+    assert output_of(program, **preferring, **alone) == f"{general} 0"
+
+
 def test_a_miss_is_a_clear_error(bundle, alone):
     process = run_python("-c", LOGIT.replace("logit", "cumsum"), OPSMITH_BUNDLES=bundle, **alone)
     assert "opsmith.cumsum: no bundle or cache has" in process.stderr

@@ -10,7 +10,7 @@ import os
 import platform
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from opsmith.backends.kernel import Kernel
 FORMAT = 2
 MANIFEST = "bundle.json"
 BINARIES = "binaries"
+NOTED_BYTES = 1 << 24
 
 # What each format's manifest must hold. The key `str` stands for every key of a table.
 FIELDS: dict[int, dict[Any, Any]] = {
@@ -152,6 +153,22 @@ def index(setting: str, arch: str) -> dict[str, list[tuple[Path, str]]]:
 
 def installed(arch: str) -> dict[str, list[tuple[Path, str]]]:
     return index(os.environ.get("OPSMITH_BUNDLES", ""), arch)
+
+
+def to_choose_from(arch: str) -> Collection[str]:
+    """The binaries that a plan should keep to, if any."""
+    may_compile = not store.is_set("OPSMITH_NO_COMPILE")
+    return () if may_compile and store.is_set("OPSMITH_PREFER_TUNED") else installed(arch)
+
+
+def note_general(function: str, nbytes: int) -> None:
+    """A slow variant must not go unnoticed where it costs time that a compile could save."""
+    if nbytes >= NOTED_BYTES and not store.is_set("OPSMITH_NO_COMPILE"):
+        message = (
+            f"opsmith.{function}: the bundles have only slow, general binaries for this call; add "
+            "it with `opsmith build --call`, or set OPSMITH_PREFER_TUNED=1 to compile when needed"
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def read(kernel: Kernel, arch: str) -> bytes | None:

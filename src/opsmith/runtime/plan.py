@@ -76,7 +76,9 @@ def make_plan(
         for view in own:
             check_distinct_items(view)
         problems, fresh, specs = (*problems, *map(copy, fresh, own)), own, tuple(outputs)
-    launches = uses_bundles and prebuilt(problems, declaration.name, target)
+    launches = uses_bundles and prebuilt(
+        problems, declaration.name, target, (*inputs.values(), *specs)
+    )
     launches = launches or tiled(problems, target)
 
     places = Places([view.buffer for view in (*views.values(), *fresh)])
@@ -97,23 +99,30 @@ def tiled(problems: Sequence[Problem], target: Target) -> list[Launch]:
     return [launch for problem in problems for launch in problem.tile(target)]
 
 
-def prebuilt(problems: Sequence[Problem], function: str, target: Target) -> list[Launch] | None:
+def prebuilt(
+    problems: Sequence[Problem], function: str, target: Target, specs: Sequence[TensorSpec]
+) -> list[Launch] | None:
     """Launches whose binaries are all in bundles: tuned where they have those, else general.
 
     The cache has no say, since it would make a result's bits depend on what ran before.
     """
-    held = bundles.installed(target.arch)
+    held, answers = bundles.to_choose_from(target.arch), []
     if not held or target.is_prebuilt:
         return None
 
     def is_prebuilt(launch: Launch) -> bool:
-        return bundles.file_name(kernel_of(launch, function, target), target.arch) in held
+        answers.append(bundles.file_name(kernel_of(launch, function, target), target.arch) in held)
+        return answers[-1]
 
     try:
         launches = tiled(problems, replace(target, is_prebuilt=is_prebuilt))
     except ValueError:  # a formula with more operands than a general kernel takes
         return None
-    return launches if all(map(is_prebuilt, launches)) else None
+    if not all(map(is_prebuilt, launches)):
+        return None
+    if not all(answers):
+        bundles.note_general(function, sum(spec.nbytes for spec in specs))
+    return launches
 
 
 def kernel_of(launch: Launch, function: str, target: Target) -> Kernel:
