@@ -106,23 +106,6 @@ def test_the_pool_is_bounded_and_can_be_released(monkeypatch):
     assert (result == 3).all()
 
 
-@pytest.mark.parametrize(
-    ("groups", "files"),
-    [
-        ("0::/a/b", {"a/b/memory.max": "max", "a/memory.max": "4096", "c/memory.max": "1"}),
-        ("0::/outside/the/container", {"memory.max": "4096"}),
-        ("5:memory:/job", {"memory/job/memory.limit_in_bytes": "4096"}),
-    ],
-)
-def test_the_limit_of_a_control_group_is_found(tmp_path, groups, files):
-    assert host_memory.group_limits(tmp_path) == []
-    texts = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in {"proc/self/cgroup": groups, **texts}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert host_memory.group_limits(tmp_path) == [4096]
-
-
 def test_what_is_kept_follows_the_tightest_limit(monkeypatch):
-    monkeypatch.setattr(host_memory, "group_limits", lambda: [1 << 62, 1 << 28])
+    monkeypatch.setattr(host_memory, "limits", lambda: [(1 << 40, "machine"), (1 << 28, "group")])
     assert host_memory.room.__wrapped__() == 1 << 24

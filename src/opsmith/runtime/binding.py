@@ -59,7 +59,7 @@ def bind(
     makers, slack = dict.fromkeys([*specs, "workspace"], call.kind), 0
     if plan.workspace_size:
         if not plan.target.is_gpu and "workspace" not in lent:
-            makers["workspace"], slack = NUMPY, CACHE_LINE - 1  # which is quicker than PyTorch
+            slack = CACHE_LINE - 1
         specs["workspace"] = TensorSpec((plan.workspace_size + slack,), UINT8, call.device)
     outputs = {
         name: Slot(spec, kind_for(lent[name]) if name in lent else makers[name])

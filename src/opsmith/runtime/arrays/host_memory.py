@@ -4,20 +4,17 @@ The allocations behind the last few large results are kept, and one is used agai
 else refers to it.
 """
 
-import contextlib
 import ctypes
 import mmap
-import os
-import resource
 import sys
 from collections.abc import Callable
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from opsmith.core.spec import TensorSpec, dense_strides
+from opsmith.runtime.arrays.capacity import limits
 
 # Below this, huge pages do not apply and the C library keeps freed memory itself.
 LARGE_BYTES = 4 << 20
@@ -48,25 +45,10 @@ UNSHARED = Allocation(bytearray, 0).hold()[1]
 kept: dict[Allocation, None] = {}  # the least recently used first
 
 
-def group_limits(root: Path = Path("/")) -> list[int]:
-    """The memory limits of this process's control groups and of those around them."""
-    limits, groups = [], []
-    with contextlib.suppress(OSError):
-        groups = (root / "proc/self/cgroup").read_text().splitlines()
-    for group in (Path(line.split(":", 2)[2].lstrip("/")) for line in groups):
-        for folder in (group, *group.parents):
-            for name in (folder / "memory.max", "memory" / folder / "memory.limit_in_bytes"):
-                with contextlib.suppress(OSError, ValueError):  # no limit is spelled "max"
-                    limits.append(int((root / "sys/fs/cgroup" / name).read_text()))
-    return limits
-
-
 @cache
 def room() -> int:
     """How many bytes may be kept."""
-    installed = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
-    limits = [installed, resource.getrlimit(resource.RLIMIT_AS)[0], *group_limits()]
-    return min(MOST_KEPT_BYTES, *(limit // KEPT_SHARE for limit in limits if limit > 0))
+    return min(MOST_KEPT_BYTES, min(limits())[0] // KEPT_SHARE)
 
 
 def recycled(new: Callable[[int], Any], nbytes: int, is_spare: Callable[[Any], bool]) -> Any:
