@@ -115,3 +115,11 @@ def test_the_examples_of_a_command_run(name, folder):
     for arguments in examples:
         if HAS_GPU or name != "run" or "cuda" not in arguments:
             try_command(*arguments)
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_the_modules_that_a_page_names_exist(page):
+    folders = "src", "tests", "tools", "examples"
+    paths = [path.as_posix() for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    named = re.findall(r"`([\w/]+\.py)`", PAGES[page])
+    assert [name for name in named if not any(path.endswith(f"/{name}") for path in paths)] == []
