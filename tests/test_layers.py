@@ -118,7 +118,7 @@ def test_each_private_interface_is_used_in_one_module():
     for path in MODULES:
         for name in private_names(path.read_text()) if "ascend" not in path.parent.name else ():
             users.setdefault(name, set()).add(str(path.relative_to(SOURCE / "opsmith")))
-    users.pop("get_int_dtype"), users.pop("_is_fwd_grad_enabled")  # PENDING
+    users.pop("_is_fwd_grad_enabled")  # PENDING
     assert {name: own for name, own in users.items() if len(own) > 1 or own - INSIDERS} == {}
 
 

@@ -24,15 +24,20 @@ class Warps:
     """The instructions of `ptx`, for all the threads of a program at once."""
 
     def __init__(self):
-        self.memory = np.zeros(0, np.uint8)
+        self.start_program()
 
     def start_program(self):
-        self.memory = np.zeros(0, np.uint8)
+        self.memory, self.small = np.zeros(0, np.uint8), 0
 
     def allocate(self, size):
+        self.small += int(data_of(size))
+        assert self.small <= 48 << 10
+        return self.allocate_large(size)
+
+    def allocate_large(self, size):
         start = self.memory.size
         self.memory = np.concatenate([self.memory, np.full(int(data_of(size)), RUBBISH, np.uint8)])
-        assert self.memory.size <= 48 << 10
+        assert self.memory.size <= 227 << 10
         return block(start, tl.int32)
 
     def words(self, dtype):
@@ -54,11 +59,25 @@ class Warps:
         words, chosen = self.words(x.dtype), data_of(mask)
         np.add.at(words, data_of(address)[chosen] // words.itemsize, data_of(x)[chosen])
 
+    def one_by_one(self, update, address, x, mask):
+        """Atomics that give the word before, in an order that is not the threads'."""
+        words, held = self.words(x.dtype), np.full_like(data_of(x), RUBBISH)
+        cells, values = data_of(address) // words.itemsize, data_of(x)
+        for i in np.flatnonzero(data_of(mask))[::-1]:
+            held[i] = words[cells[i]]
+            words[cells[i]] = update(held[i], values[i])
+        return block(held, x.dtype)
+
+    def fetch_add(self, address, x, mask):
+        return self.one_by_one(np.add, address, x, mask)
+
     def raise_to(self, address, x, mask):
-        chosen = data_of(mask)
-        np.maximum.at(self.words(tl.int32), data_of(address)[chosen] // 4, data_of(x)[chosen])
+        words, chosen = self.words(x.dtype), data_of(mask)
+        np.maximum.at(words, data_of(address)[chosen] // words.itemsize, data_of(x)[chosen])
 
     def claim(self, pointers, x, mask):
+        if not pointers.dtype.is_ptr():
+            return tl.where(mask, self.one_by_one(lambda a, b: a or b, pointers, x, mask), 0)
         never = tl.where(mask, x * 0, -1)
         return tl.where(mask, tl.atomic_cas(pointers, never, x), 0)
 

@@ -6,13 +6,15 @@ from types import FunctionType
 from typing import Any
 
 import triton
+from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
+from triton.compiler import ASTSource, make_backend
 
 from opsmith.backends.gpu import language, ptx
 from opsmith.backends.gpu.language import Block, Const
 from opsmith.backends.kernel import Kernel, type_name
-from opsmith.families.launch import Fixed, Pointer, map_leaves
+from opsmith.core.spec import ALIGNMENT
+from opsmith.families.launch import Fixed, Pointer, cdiv, map_leaves
 
 OPTIONS = {
     "debug": True,  # keeps the assertion that stops the stream
@@ -37,7 +39,8 @@ def ordered_parameters(kernel: Kernel) -> tuple[Any, ...]:
     return tuple(parameters[name] for name in kernel.function("gpu").arg_names)
 
 
-def compile_kernel(kernel: Kernel, arch: str, overlap: bool) -> Any:
+def compile_kernel(kernel: Kernel, arch: str, overlap: bool) -> dict[str, Any]:
+    """The kernel's "ptx" and "cubin", and what the compiler noted about it."""
     constants: dict[tuple[int, ...], Any] = {(1,): kernel.function("gpu"), (2,): overlap}
     attributes = {}
 
@@ -56,22 +59,41 @@ def compile_kernel(kernel: Kernel, arch: str, overlap: bool) -> Any:
     types = describe(ordered_parameters(kernel), (0,))
     function = triton.jit(entry, repr=lambda _: f"opsmith_{kernel.name.replace('.', '_')}")
     signature = {"arguments": types, "KERNEL": "constexpr", "OVERLAP": "constexpr"}
-    return triton.compile(
-        ASTSource(function, signature, constants, attributes),
-        target=GPUTarget("cuda", int(arch.removeprefix("sm_")), 32),
-        options={"num_warps": kernel.warps, "maxnreg": kernel.registers, **OPTIONS},
-    )
+    source = ASTSource(function, signature, constants, attributes)
+    target = GPUTarget("cuda", int(arch.removeprefix("sm_")), 32)
+    options = {"num_warps": kernel.warps, "maxnreg": kernel.registers, **OPTIONS}
+    return run_stages(source, target, options)
+
+
+def run_stages(source: ASTSource, target: GPUTarget, settings: dict[str, Any]) -> dict[str, Any]:
+    """What `triton.compile` does, less its own cache, whose key alone takes half a second."""
+    backend, context = make_backend(target), ir.context()
+    options = backend.parse_options(settings)
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    stages: dict[str, Any] = {}
+    backend.add_stages(stages, options, source.language)
+    hooks = backend.get_codegen_implementation(options), backend.get_module_map()
+    module = source.make_ir(target, options, *hooks, context)
+    facts = {"target": target, **vars(options)}
+    for name, stage in stages.items():
+        module = stage(module, facts)
+        facts[name] = (
+            module if isinstance(module, str | bytes) else None
+        )  # modules die with context
+    return facts
 
 
 def build(kernel: Kernel, arch: str, overlap: bool) -> bytes:
     """A line of JSON that says how to launch the kernel, then its cubin."""
     compiled = compile_kernel(kernel, arch, overlap)
-    declared = compiled.asm["ptx"].partition(".entry")[2].partition(")")[0]
+    declared = compiled["ptx"].partition(".entry")[2].partition(")")[0]
+    large_room = max(map(int, re.findall(r"// large room (\d+)", compiled["ptx"])), default=0)
     header = {
-        "symbol": compiled.name,
-        "shared": compiled.metadata.shared,
+        "symbol": compiled["name"],
+        "shared": cdiv(compiled["shared"], ALIGNMENT) * ALIGNMENT + large_room,
         "order": kernel.function("gpu").arg_names,
         # Triton appends pointers of its own, which these kernels do not use.
         "widths": [int(bits) // 8 for bits in re.findall(r"\.param \.[a-z](\d+)", declared)],
     }
-    return json.dumps(header).encode() + b"\n" + bytes(compiled.asm["cubin"])
+    return json.dumps(header).encode() + b"\n" + bytes(compiled["cubin"])

@@ -126,6 +126,11 @@ def store(pointers: Block, x: Block, mask: Block) -> None:
     tl.store(pointers, x.to(pointers.dtype.element_ty), mask)
 
 
+@triton.constexpr_function
+def unsigned_type(bits: int) -> Any:
+    return getattr(tl, f"uint{bits}")
+
+
 @triton.jit
 def as_integer(x: Block) -> Block:
     """The bits of a block, as signed integers."""

@@ -13,6 +13,13 @@ Block: TypeAlias = tl.tensor
 Const: TypeAlias = tl.constexpr
 
 
+@triton.constexpr_function
+def sized(text: str, dtype: tl.dtype) -> str:
+    """Put the width of `dtype` for each #, and the letter of its registers for each ?."""
+    bits = dtype.primitive_bitwidth
+    return text.replace("#", str(bits)).replace("?", "l" if bits == 64 else "r")
+
+
 @triton.jit
 def overlap_launches() -> None:
     """Wait for the kernel before, then let the next one start up while this one runs."""
@@ -39,11 +46,8 @@ def count_bits(x: Block) -> Block:
 @triton.jit
 def highest_bit(x: Block) -> Block:
     """The position of the highest set bit, or -1."""
-    if x.dtype.primitive_bitwidth == 64:
-        bit = tl.inline_asm_elementwise("bfind.u64 $0, $1;", "=r,l", [x], tl.int32, True, 1)
-    else:
-        bit = tl.inline_asm_elementwise("bfind.u32 $0, $1;", "=r,r", [x], tl.int32, True, 1)
-    return bit
+    TEXT: Const = sized("bfind.u# $0, $1;", x.dtype)
+    return tl.inline_asm_elementwise(TEXT, sized("=r,?", x.dtype), [x], tl.int32, True, 1)
 
 
 @triton.constexpr_function
@@ -105,70 +109,67 @@ def allocate(BYTES: Const) -> Block:
     return tl.inline_asm_elementwise(allocation_text(BYTES), "=r", [], tl.int32, False, 1)
 
 
+@triton.constexpr_function
+def large_allocation_text(size: int) -> str:
+    return (
+        "{ .reg .b32 end; mov.u32 end, %dynamic_smem_size; mov.u32 $0, global_smem; "
+        "add.u32 $0, $0, end; sub.u32 $0, $0, " + str(size) + "; } // large room " + str(size)
+    )
+
+
+@triton.jit
+def allocate_large(BYTES: Const) -> Block:
+    """The same past that limit, once in a kernel. `compiler.build` adds it to Triton's memory."""
+    return tl.inline_asm_elementwise(large_allocation_text(BYTES), "=r", [], tl.int32, False, 1)
+
+
 @triton.jit
 def load(address: Block, DTYPE: Const) -> Block:
-    if tl.int64 == DTYPE:
-        x = tl.inline_asm_elementwise(
-            "ld.volatile.shared.b64 $0, [$1];", "=l,r", [address], tl.int64, False, 1
-        )
-    else:
-        x = tl.inline_asm_elementwise(
-            "ld.volatile.shared.b32 $0, [$1];", "=r,r", [address], tl.int32, False, 1
-        )
-    return x
+    TEXT: Const = sized("ld.volatile.shared.b# $0, [$1];", DTYPE)
+    return tl.inline_asm_elementwise(TEXT, sized("=?,r", DTYPE), [address], DTYPE.value, False, 1)
 
 
-@triton.constexpr_function
-def predicated(instruction: str) -> str:
-    return "{ .reg .pred p; setp.ne.u32 p, $3, 0; @p " + instruction + " }"
+@triton.jit
+def masked(INSTRUCTION: Const, address: Block, x: Block, mask: Block) -> Block:
+    """Run an instruction where the mask is true. $0 is its result, $1 the address and $2 is x."""
+    TEXT: Const = "{ .reg .pred p; setp.ne.u32 p, $3, 0; @p " + sized(INSTRUCTION, x.dtype) + "; }"
+    KINDS: Const = sized("=?," + sized("?", address.dtype) + ",?,r", x.dtype)
+    operands = [address, x, tl.where(mask, 1, 0)]
+    return tl.inline_asm_elementwise(TEXT, KINDS, operands, x.dtype, False, 1)
 
 
 @triton.jit
 def store(address: Block, x: Block, mask: Block) -> None:
-    operands = [address, x, tl.where(mask, 1, 0)]
-    if x.dtype == tl.int64:
-        text: Const = predicated("st.volatile.shared.b64 [$1], $2;")
-        tl.inline_asm_elementwise(text, "=r,r,l,r", operands, tl.int32, False, 1)
-    else:
-        text: Const = predicated("st.volatile.shared.b32 [$1], $2;")  # type: ignore[no-redef]
-        tl.inline_asm_elementwise(text, "=r,r,r,r", operands, tl.int32, False, 1)
+    masked("st.volatile.shared.b# [$1], $2", address, x, mask)
 
 
 @triton.jit
 def increment(address: Block, mask: Block) -> None:
-    text: Const = predicated("red.shared.add.u32 [$1], 1;")
-    operands = [address, address, tl.where(mask, 1, 0)]
-    tl.inline_asm_elementwise(text, "=r,r,r,r", operands, tl.int32, False, 1)
+    masked("red.shared.add.u32 [$1], 1", address, address, mask)
 
 
 @triton.jit
 def add_to(address: Block, x: Block, mask: Block) -> None:
-    operands = [address, x, tl.where(mask, 1, 0)]
-    if x.dtype == tl.int64:
-        text: Const = predicated("red.shared.add.u64 [$1], $2;")
-        tl.inline_asm_elementwise(text, "=r,r,l,r", operands, tl.int32, False, 1)
-    else:
-        other: Const = predicated("red.shared.add.u32 [$1], $2;")
-        tl.inline_asm_elementwise(other, "=r,r,r,r", operands, tl.int32, False, 1)
+    masked("red.shared.add.u# [$1], $2", address, x, mask)
+
+
+@triton.jit
+def fetch_add(address: Block, x: Block, mask: Block) -> Block:
+    return masked("atom.shared.add.u# $0, [$1], $2", address, x, mask)
 
 
 @triton.jit
 def raise_to(address: Block, x: Block, mask: Block) -> None:
-    text: Const = predicated("red.shared.max.s32 [$1], $2;")
-    operands = [address, x, tl.where(mask, 1, 0)]
-    tl.inline_asm_elementwise(text, "=r,r,r,r", operands, tl.int32, False, 1)
+    masked("red.shared.max.s# [$1], $2", address, x, mask)
 
 
 @triton.jit
-def claim(pointers: Block, x: Block, mask: Block) -> Block:
-    """Write x to the words of global memory that hold 0, and give what they held."""
-    operands = [pointers.to(tl.int64), x, tl.where(mask, 1, 0)]
-    if x.dtype == tl.int64:
-        text: Const = predicated("atom.relaxed.gpu.global.cas.b64 $0, [$1], 0, $2;")
-        held = tl.inline_asm_elementwise(text, "=l,l,l,r", operands, tl.int64, False, 1)
+def claim(words: Block, x: Block, mask: Block) -> Block:
+    """Write x to the words that hold 0, and give what they held. Pointers mean global memory."""
+    if words.dtype.is_ptr():
+        held = masked("atom.relaxed.gpu.global.cas.b# $0, [$1], 0, $2", words.to(tl.int64), x, mask)
     else:
-        other: Const = predicated("atom.relaxed.gpu.global.cas.b32 $0, [$1], 0, $2;")
-        held = tl.inline_asm_elementwise(other, "=r,l,r,r", operands, tl.int32, False, 1)
+        held = masked("atom.shared.cas.b# $0, [$1], 0, $2", words, x, mask)
     return tl.where(mask, held, 0)
 
 
@@ -181,6 +182,4 @@ def sync_warp() -> None:
 @triton.jit
 def prefetch(pointers: Block, mask: Block) -> None:
     """Start fetching global memory into the L2 cache."""
-    text: Const = predicated("prefetch.global.L2 [$1];")
-    operands = [pointers.to(tl.int64), tl.where(mask, 1, 0), tl.where(mask, 1, 0)]
-    tl.inline_asm_elementwise(text, "=r,l,r,r", operands, tl.int32, False, 1)
+    masked("prefetch.global.L2 [$1]", pointers.to(tl.int64), mask.to(tl.int32), mask)

@@ -39,6 +39,7 @@ class Passes:
 
     def placing(self, is_last: bool) -> dict[str, Any]:
         return {
-            "original": self.keys if self.disorder and is_last else None,
+            "original": self.keys if self.disorder else None,
+            "is_last": int(is_last),
             "registers": 64 if self.keys.dtype.itemsize < 8 else None,  # four programs per core
         }

@@ -9,14 +9,14 @@ import triton.language as tl
 
 from opsmith.backends.gpu import ptx
 from opsmith.backends.gpu.kernels.rank import emit, row_of
-from opsmith.backends.gpu.language import Block, Const, program
+from opsmith.backends.gpu.language import Block, Const, program, unsigned_type
 
 
 @triton.jit
 def unsigned_keys(pointers: Block, mask: Block, constants: Block, KEY: Const) -> Block:
     WIDTH: Const = pointers.dtype.element_ty.primitive_bitwidth
     keys = KEY(tl.load(pointers, mask).to(constants[0].dtype), *constants)
-    keys = keys.to(tl.core.get_int_dtype(WIDTH, False))
+    keys = keys.to(unsigned_type(WIDTH))
     return keys if WIDTH == 64 else keys.to(tl.uint32)
 
 

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from opsmith.backends.gpu import ptx
-from opsmith.backends.gpu.language import Block, Const, program
+from opsmith.backends.gpu.language import Block, Const, program, unsigned_type
 
 
 @triton.jit
@@ -27,7 +27,7 @@ def histogram(
 @triton.jit
 def note_disorder(keys: Block, start: Block, n: Block, disorder: Block, BLOCK: Const) -> Block:
     i = start + tl.arange(0, BLOCK)
-    DIGITS: Const = tl.core.get_int_dtype(keys.dtype.element_ty.primitive_bitwidth, False)
+    DIGITS: Const = unsigned_type(keys.dtype.element_ty.primitive_bitwidth)
     own, following = tl.load(keys + i, i + 1 < n, 0), tl.load(keys + i + 1, i + 1 < n, 0)
     falls = own.to(DIGITS) > following.to(DIGITS)
     found = tl.max(falls.to(tl.int32)) > 0
@@ -121,12 +121,12 @@ def warp_order(THREADS: Const, ITEMS: Const) -> Block:
 def place(
     keys: Block, positions: Block, totals: Block, out_keys: Block, out_positions: Block, n: Block,
     parts: Block, shift: Block, bins: Block, mask: Block, disorder: Block, original: Block,
-    BITS: Const, THREADS: Const, ITEMS: Const,
+    is_last: Block, BITS: Const, THREADS: Const, ITEMS: Const,
 ) -> None:  # fmt: skip
     """Order a part's keys by their digit, and write them in runs of equal digits.
 
     `totals` has each digit's running count over the parts; in a short row, each program counts.
-    Keys that were in order are only copied, from `original`, which the last pass is given.
+    Keys that were in order are only copied, from `original`, in the last pass.
     """
     KEY: Const = tl.int64 if keys.dtype.element_ty == tl.int64 else tl.int32
     row, part = program(n) // parts, program(n) % parts
@@ -134,7 +134,7 @@ def place(
     first = part * (THREADS * ITEMS) + local
     if disorder is not None:
         if tl.load(disorder) == 0:
-            if original is not None:
+            if is_last != 0:
                 i = part * (THREADS * ITEMS) + tl.arange(0, THREADS * ITEMS)
                 tl.store(out_keys + row * n + i, tl.load(original + row * n + i, i < n), i < n)
                 tl.store(out_positions + row * n + i, i, i < n)
