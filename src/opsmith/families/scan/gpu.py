@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opsmith.core.dtypes import INT64
 from opsmith.core.view import Constant, View
@@ -32,27 +32,50 @@ STRIP_BYTES = 128  # across the columns of a tile, unless its lines are short
 AHEAD_BYTES = 5 << 20  # how far ahead a chain prefetches; three times as far overflows the cache
 
 
-def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
-    outer, n, inner = x.shape
-    if n == 1 and not scan.exclusive:
-        yield from copy(x, out).tile(target)
-        return
-    size, vector = x.dtype.itemsize, vector_items(x)
-    words = max(1, size // 4)  # of a running total
-    weight = 2 * words if scan.multiplies_floats else words
-    length = max(2, power_of_two(n))
+class Tile(NamedTuple):
+    planes: int
+    items: int
+    columns: int
+    warps: int
+    registers: int | None
+
+
+def tile_for(scan: Scan, x: View, is_ragged: bool, target: Target) -> Tile:
+    _, n, inner = x.shape
+    size, length, registers = x.dtype.itemsize, max(2, power_of_two(n)), None
+    weight = max(1, size // 4) * (2 if scan.multiplies_floats else 1)  # registers for an item
+    most = LONG_TILE if inner == 1 and not scan.multiplies_floats else LONG_TILE // weight
+    if is_ragged and n <= (8 if size < 4 else 1) * LONG_TILE and x.size > target.cores * LONG_TILE:
+        most, weight = min(most, LONG_TILE // 2), max(weight, 2)  # and one for its own address
+    if scan.multiplies_floats and inner == 1 and size <= 4:
+        # The path with exponents is rare. Better that it spills than that few programs fit a core.
+        if length == most:
+            registers = 80
+        elif length > most and not is_ragged:
+            most, registers = LONG_TILE if length == LONG_TILE else most, 128
     columns = min(power_of_two(inner), max(STRIP_BYTES // max(size, 2), SHORT_TILE // length))
-    is_plain_row = inner == 1 and not scan.multiplies_floats
-    most = LONG_TILE if is_plain_row else LONG_TILE // weight
     if length * columns == 2 * most and columns * size >= 64:
         columns //= 2  # a narrower strip costs less than a chain of two
     items = min(length, most // columns)
     # Small problems are spread over the multiprocessors rather than packed into full tiles.
     packed = SHORT_TILE if x.size >= target.cores * SHORT_TILE else SHORT_TILE // 2
     planes = max(1, packed // (items * columns))
-    strips, count = cdiv(outer, planes) * cdiv(inner, columns), cdiv(n, items)
-    per_thread = CHAINED_PER_THREAD // weight if count > 1 else PER_THREAD
+    per_thread = CHAINED_PER_THREAD // weight if n > items else PER_THREAD
     warps = min(max(4, planes * items * columns // (32 * per_thread)), 8)
+    return Tile(planes, items, columns, warps, registers)
+
+
+def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
+    outer, n, inner = x.shape
+    if n == 1 and not scan.exclusive:
+        yield from copy(x, out).tile(target)
+        return
+    size, vector = x.dtype.itemsize, vector_items(x)
+    is_ragged = inner == 1 and not (x.aligned and x.strides[1] == 1 and n % vector == 0)
+    if is_ragged:  # without wide loads, neighbouring items must go to neighbouring lanes
+        x, out = x.unaligned(), out.unaligned()
+    planes, items, columns, warps, registers = tile_for(scan, x, is_ragged, target)
+    strips, count = cdiv(outer, planes) * cdiv(inner, columns), cdiv(n, items)
 
     # Every lane of a warp, or every thread, must watch a link of its own: see `collect`.
     fan = 32 if columns == 1 else max(16, 32 * warps // columns)
@@ -60,7 +83,8 @@ def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
     if count > 1:
         chain_words = (count + count // (fan - 1)) * columns
         # Up to two words for a value, and one more for an exponent.
-        links = View.new([3 if scan.multiplies_floats else words, strips * chain_words], INT64)
+        words = 3 if scan.multiplies_floats else max(1, size // 4)
+        links = View.new([words, strips * chain_words], INT64)
         yield from fill(links, Constant(0, INT64)).tile(target)
         chain = (links, links.shape[1], chain_words)
         if x.size * size > 4 * AHEAD_BYTES:
@@ -80,6 +104,7 @@ def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
         "scan.tiles",
         strips * count,
         warps=warps,
+        registers=registers,
         out=strides(out)[:3],
         x=strides(x),
         outer=outer,
