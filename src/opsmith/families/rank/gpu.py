@@ -85,6 +85,7 @@ def maxima_of(
         maxima=(maxima, stride),
         GROUPS=each,
         GROUP=group,
+        PIECE=min(group, TILE),
         EVICT=eviction(source["x"][0]),
         **source,
     )
@@ -182,16 +183,21 @@ def is_less(count: Block, k: Block) -> Block:
 
 def count_above(problem: InTopK, arguments: dict[str, Any], target: Target) -> Launches:
     rows, n = problem.scores.shape
-    width = min(max(8, power_of_two(n)), TILE)
-    each = max(1, 1024 // width)
-    parts, length = split(rows, max(n, 1), 8 * TILE, target)
-    arguments |= {"parts": parts, "length": length, "ROWS": each, "N": width}
-    arguments["warps"] = 8 if width == TILE else 4
-    if parts == 1 or n <= 16 * TILE:
+    # Several steps along a row repay the wait for its target's score.
+    width = min(max(8, power_of_two(n) // 8), TILE)
+    items = 512 if n % vector_items(problem.scores) else 1024
+    each, warps = max(1, items // width), 8 if width == TILE else 4
+    if problem.scores.strides[0] == 1 < rows:  # neighbouring items belong to neighbouring rows
+        each, warps = min(power_of_two(rows), 64), 8
+        width = min(width, TILE // each)
+        arguments["scores"] = (arguments["scores"][0], Fixed(1), arguments["scores"][2])
+    parts, length = split(cdiv(rows, each), max(n, 1), 8 * width, target)
+    arguments |= {"parts": parts, "length": length, "ROWS": each, "N": width, "warps": warps}
+    if parts == 1 or n <= 16 * width:
         arguments |= {"parts": Fixed(1), "length": arguments["n"]}
         yield launch("rank.count_above", cdiv(rows, each), counts=None, **arguments)
         return
     counts = View.new([rows], INT64)
     yield from fill(counts, Constant(0, INT64)).tile(target)
-    yield launch("rank.count_above", rows * parts, counts=counts, **arguments)
+    yield launch("rank.count_above", cdiv(rows, each) * parts, counts=counts, **arguments)
     yield from Map(is_less, problem.out, (counts, Constant(problem.k, INT64))).tile(target)

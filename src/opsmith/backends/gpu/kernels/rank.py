@@ -85,7 +85,7 @@ def listed_group(within: Block, row: Block, k: Block, j: Block, n: Block, GROUP:
 @triton.jit
 def group_maxima(
     maxima: Block, x: Block, inner: Block, n: Block, k: Block, within: Block, key_constants: Block,
-    KEY: Const, GROUPS: Const, GROUP: Const, EVICT: Const,
+    KEY: Const, GROUPS: Const, GROUP: Const, PIECE: Const, EVICT: Const,
 ) -> None:  # fmt: skip
     """The best key of each GROUP neighbouring items. `maxima` is a pointer and a row length.
 
@@ -95,9 +95,12 @@ def group_maxima(
     row = program(n) // across
     group = program(n) % across * GROUPS + tl.arange(0, GROUPS)
     first = listed_group(within, row, k, group, n, GROUP) * GROUP
-    i = first[:, None] + tl.arange(0, GROUP)[None, :]
-    keys = read_keys(row_of(x, row, inner) + i * x[2], i < n, key_constants, KEY, EVICT)
-    tl.store(maxima[0] + row * maxima[1] + group, tl.max(keys, 1), group < maxima[1])
+    best = tl.full((GROUPS, PIECE), worst(key_constants[0]), key_constants[0].dtype)
+    for start in range(0, GROUP, PIECE):
+        i = first[:, None] + start + tl.arange(0, PIECE)[None, :]
+        keys = read_keys(row_of(x, row, inner) + i * x[2], i < n, key_constants, KEY, EVICT)
+        best = tl.maximum(best, keys)
+    tl.store(maxima[0] + row * maxima[1] + group, tl.max(best, 1), group < maxima[1])
 
 
 @triton.jit
