@@ -8,6 +8,7 @@ import pytest
 import reference
 import torch
 import variants
+import variants_cpu
 from kinds import assert_matches, named, needs_gpu
 from processes import ROOT, run_python
 
@@ -66,6 +67,8 @@ def test_the_calls_reach_every_kernel(backend, target, cores):
         and f"def {function}(" in (folder / f"{module}.py").read_text()
     }
     plans = [planning.plan_call(target, *call(cores))[0] for call in variants.CALLS.values()]
+    if backend == "cpu":
+        plans += [planning.plan_call(target, *call())[0] for call in variants_cpu.CALLS.values()]
     assert {launch.kernel for plan in plans for launch in plan.launches} == kernels
 
 

@@ -144,6 +144,10 @@ CALLS = {
     "scatter dense add": lambda c: ("scatter_nd_add", counts(c * 250, 600), integers(c * 600, 1, high=c * 250), counts(c * 600, 600)),
     "scatter dense points": lambda c: ("scatter_nd", integers(c * 600, 2, high=c, dtype=np.int32), counts(c * 600, 500), [c, 260, 500]),
     "scatter strided target": lambda c: ("inplace_add", counts(900, 6, 8)[:, ::2, 1:6], integers(c * 4200, high=900), counts(c * 4200, 3, 5)),
+    "scatter buckets": lambda c: ("unsorted_segment_sum", counts(c * 2100 + 66_000), integers(c * 2100 + 66_000, low=-9, high=c * 7000), c * 7000),
+    "scatter busy buckets": lambda c: ("inplace_sub", counts(c * 900 + 5000, 3, dtype=F16), skewed(22_001, c * 900 + 5000), special(counts(22_001, 3, dtype=F16))),
+    "scatter double buckets": lambda c: ("scatter_nd_add", counts(c, 9000, dtype=F64), integers(c * 900 + 9000, 2, high=c), special(counts(c * 900 + 9000, dtype=F64))),
+    "scatter hashed buckets": lambda c: ("inplace_add", counts(c * 200_000), skewed(c * 900 + 9000, c * 200_000), counts(c * 900 + 9000)),
     "scatter dealt update": lambda c: ("inplace_update", normal(c * 3000, 7, dtype=F16), skewed(5001, c * 3000), normal(5001, 7, dtype=F16)),
     "scatter busy update": lambda c: ("inplace_update", normal(c * 9000, 3), skewed(c * 4200, 300), normal(c * 4200, 3)),
     "scatter huge update": lambda c: ("inplace_update", mask(c * 70_000), skewed(c * 20_000, c * 70_000), mask(c * 20_000)),
@@ -170,6 +174,7 @@ CALLS = {
     "top_k by sorting double": lambda c: ("top_k", special(normal(4200, dtype=F64)), 4100, True, 0, False),
     "in_top_k long rows": lambda c: ("in_top_k", special(normal(c * 3, 5003)), integers(c * 3, low=-9, high=5010), 2500),
     "in_top_k few rows": lambda c: ("in_top_k", special(normal(5, 70_001)), np.array([-1, 5, 70_000, 9, 77]), 30_000),
+    "in_top_k columns": lambda c: ("in_top_k", special(normal(1100, 70, dtype=F16)).T, integers(70, low=-9, high=1110), 500),
     "in_top_k short rows": lambda c: ("in_top_k", counts(c * 70, 10, dtype=np.int8), integers(c * 70, high=10), 3),
 }
 # fmt: on
@@ -194,6 +199,8 @@ WIDE = [
     "scatter sorted widely",
     "scatter integers",
     "scatter tables in ranges",
+    "scatter busy buckets",
+    "scatter hashed buckets",
     "scatter dealt update",
     "scatter huge update",
     "scatter sparse update",

@@ -46,14 +46,16 @@ def check(points: Block, is_bad: Block, axes: Block, fault: Block, WRAP: Const) 
 
 
 @triton.jit
-def last_alike(place: Block, live: Block, local: Block) -> Block:
+def last_alike(place: Block, live: Block, local: Block, room: Block = None) -> Block:
     """The block's last point at each point's place; where places' hashes collide, maybe itself.
 
-    With one point acting for the others, few atomics queue at a busy place.
+    With one point acting for the others, few atomics queue at a busy place. `room` is shared
+    memory for a place and four more bytes per point.
     """
     POINTS: Const = local.numel
     WORD: Const = place.dtype.primitive_bitwidth // 8
-    lasts, places = ptx.allocate(4 * POINTS), ptx.allocate(WORD * POINTS)
+    lasts = ptx.allocate((4 + WORD) * POINTS) if room is None else room
+    places = lasts + 4 * POINTS
     own = lasts + 4 * ((place.to(tl.uint32) * (GOLDEN >> 32) >> 16) % POINTS).to(tl.int32)
     tl.debug_barrier()
     ptx.store(lasts + 4 * local, local * 0, True)

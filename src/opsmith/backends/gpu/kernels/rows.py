@@ -1,9 +1,16 @@
 """How the scatter kernels read updates and write results. Arguments broadcast to a tile."""
 
+from typing import Any
+
 import triton
 import triton.language as tl
 
 from opsmith.backends.gpu.language import Block, Const, divide, store, widen
+
+
+@triton.constexpr_function
+def is_strided(steps: Any) -> bool:
+    return len(steps) > 1 or isinstance(steps[0], tl.tensor)
 
 
 @triton.jit
@@ -13,7 +20,11 @@ def pointers_to(rows: Block, row: Block, columns: Block) -> Block:
     for axis in tl.static_range(len(rows[2])):
         offsets += columns % rows[2][axis] * rows[3][axis]
         columns //= rows[2][axis]
-    return rows[0] + (offsets + columns * rows[3][len(rows[2])])
+    pointers = rows[0] + (offsets + columns * rows[3][len(rows[2])])
+    if len(pointers.shape) == 2 and is_strided(rows[3]):
+        # Triton would run lanes down the rows. With no alignment, this claim joins no loads.
+        pointers = tl.multiple_of(tl.max_contiguous(pointers, [1, pointers.shape[1]]), [1, 1])
+    return pointers
 
 
 @triton.jit
@@ -35,6 +46,24 @@ def row_and_column(item: Block, inner: Block) -> Block:
     """`inner` is a divisor, or None for rows of one item."""
     row = item if inner is None else divide(item, inner)
     return row, item * 0 if inner is None else item - row * inner[0]
+
+
+@triton.jit
+def item_at(row: Block, column: Block, inner: Block) -> Block:
+    return row if inner is None else row * inner[0] + column
+
+
+@triton.jit
+def settle(
+    out: Block, base: Block, slot: Block, live: Block, is_hit: Block, total: Block, inner: Block,
+    empty: Block, MERGE: Const,
+) -> None:  # fmt: skip
+    """Write items of the output by number. Without `empty`, those not hit stay as they are."""
+    place, column = row_and_column(slot, inner)
+    write(out, base, place, column, live & is_hit, total, MERGE)
+    if empty is not None:
+        kept = empty if base is None else tl.load(pointers_to(base, place, column), live & ~is_hit)
+        store(pointers_to(out, place, column), kept, live & ~is_hit)
 
 
 @triton.jit

@@ -5,8 +5,20 @@ import triton.language as tl
 
 from opsmith.backends.gpu import ptx
 from opsmith.backends.gpu.kernels.coordinates import check, last_alike, resolve
-from opsmith.backends.gpu.kernels.rows import pointers_to, row_and_column
+from opsmith.backends.gpu.kernels.rows import item_at, pointers_to, row_and_column
 from opsmith.backends.gpu.language import Block, Const, program
+
+
+@triton.jit
+def pool(slot: Block, x: Block, live: Block, ATOMIC: Const) -> Block:
+    """Combine a block's items of one slot in the last of them, so that few atomics queue there."""
+    SIZE: Const = x.dtype.primitive_bitwidth // 8
+    local, pooled = tl.arange(0, x.shape[0]), ptx.allocate(SIZE * x.shape[0])
+    ptx.store(pooled + SIZE * local, x, True)
+    last = last_alike(slot, live, local)
+    ATOMIC(pooled + SIZE * last, x, last != local)
+    tl.debug_barrier()
+    return ptx.load(pooled + SIZE * local, x.dtype), live & (last == local)
 
 
 @triton.jit
@@ -20,8 +32,9 @@ def raise_keys(
     place, inside, is_bad = resolve(index + j * index_step, item < items, axes, WRAP)
     bits = tl.load(pointers_to(updates, j, column), item < items).to(key_constants[0].dtype)
     keys, slots = KEY(bits, *key_constants), pointers_to(table, place, column)
-    # Most keys already lose. A first look, even a stale one, spares busy slots a queue of atomics.
+    # Most keys already lose, which even a stale look shows.
     wins = inside & (keys > tl.load(slots, inside))
+    keys, wins = pool(item_at(place, column, inner), keys, wins, ptx.raise_to)
     tl.atomic_max(slots, keys, wins, sem="relaxed")
     check(index + j * index_step, is_bad, axes, fault, WRAP)
 
@@ -37,12 +50,6 @@ def add_integers(
     terms = tl.load(pointers_to(updates, j, column), item < items)
     if MERGE is not None:
         terms = MERGE(terms * 0, terms)
-    SIZE: Const = terms.dtype.primitive_bitwidth // 8
-    local, sums = tl.arange(0, BLOCK), ptx.allocate(SIZE * BLOCK)
-    ptx.store(sums + SIZE * local, terms, True)
-    last = last_alike(place if inner is None else place * inner[0] + column, inside, local)
-    ptx.add_to(sums + SIZE * last, terms, last != local)
-    tl.debug_barrier()
-    terms = ptx.load(sums + SIZE * local, terms.dtype)
-    tl.atomic_add(pointers_to(out, place, column), terms, inside & (last == local), sem="relaxed")
+    terms, acts = pool(item_at(place, column, inner), terms, inside, ptx.add_to)
+    tl.atomic_add(pointers_to(out, place, column), terms, acts, sem="relaxed")
     check(index + j * index_step, is_bad, axes, fault, WRAP)

@@ -5,8 +5,8 @@ import triton.language as tl
 
 from opsmith.backends.gpu import ptx
 from opsmith.backends.gpu.kernels.coordinates import check, resolve
-from opsmith.backends.gpu.kernels.rows import pointers_to, read, row_and_column, write
-from opsmith.backends.gpu.language import Block, Const, as_integer, program, store, unwrapped
+from opsmith.backends.gpu.kernels.rows import item_at, read, row_and_column, settle
+from opsmith.backends.gpu.language import Block, Const, as_integer, program, unwrapped
 
 
 @triton.jit
@@ -72,18 +72,6 @@ def add_own_items(
 
 
 @triton.jit
-def settle(
-    out: Block, base: Block, slot: Block, live: Block, is_hit: Block, total: Block, inner: Block,
-    empty: Block, MERGE: Const,
-) -> None:  # fmt: skip
-    place, column = row_and_column(slot, inner)
-    write(out, base, place, column, live & is_hit, total, MERGE)
-    if empty is not None:
-        kept = empty if base is None else tl.load(pointers_to(base, place, column), live & ~is_hit)
-        store(pointers_to(out, place, column), kept, live & ~is_hit)
-
-
-@triton.jit
 def accumulate(
     out: Block, base: Block, totals: Block, marks: Block, updates: Block, index: Block,
     index_step: Block, axes: Block, fault: Block, items: Block, inner: Block, slots: Block,
@@ -119,7 +107,7 @@ def accumulate(
             j, column = row_and_column(item, inner)
             place, inside, is_bad = resolve(index + j * index_step, item < items, axes, WRAP)
             bad_point = tl.where(is_bad, j, bad_point)
-            found = ((place if inner is None else place * inner[0] + column) - low).to(tl.int32)
+            found = (item_at(place, column, inner) - low).to(tl.int32)
             if ranges is not None:
                 inside &= found.to(tl.uint32) < width.to(tl.uint32)
             batch += ((found, read(updates, j, column, item < items, like), inside),)

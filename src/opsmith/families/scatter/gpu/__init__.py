@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from opsmith.core.dtypes import FLOATS
 from opsmith.families.combiners import PRODUCT, SUM, WIDE_PRODUCT
 from opsmith.families.launch import Launches, Target, cdiv, launch, multiple
-from opsmith.families.scatter.gpu import atomics, overwrite, tables
+from opsmith.families.scatter.gpu import atomics, buckets, overwrite, tables
 from opsmith.families.scatter.gpu.arguments import columns_of, empty_result, writing
 from opsmith.families.scatter.gpu.runs import by_runs
 
@@ -34,6 +34,7 @@ def tile(scatter: Scatter, target: Target) -> Launches:
         and longest <= 1 << 18
     )
     suits_atomics = inner <= 4 or count * inner <= target.cores << 13
+    suits_buckets = combiner is SUM and dtype in FLOATS and buckets.layout(scatter, target)
     if combiner in (PRODUCT, WIDE_PRODUCT) and dtype in FLOATS:
         # Only this variant multiplies neighbours. Every other factor of 4, 1/4, 4, ... overflows.
         variant = by_runs
@@ -41,12 +42,16 @@ def tile(scatter: Scatter, target: Target) -> Launches:
         variant = by_search
     elif combiner is None and overwrite.can_deal(scatter, target):
         variant = overwrite.by_dealing
+    elif suits_buckets and tables.MOST_REREAD // 2 < scatter.updates.size <= tables.MOST_REREAD:
+        variant = buckets.by_buckets  # its second launch costs less than so much rereading
     elif combiner and tables.fit(scatter, target):
         variant = tables.by_tables
     elif combiner is SUM and dtype not in FLOATS and dtype.itemsize >= 4 and suits_atomics:
         variant = atomics.by_adding
     elif can_search:
         variant = by_search
+    elif suits_buckets:
+        variant = buckets.by_buckets
     elif combiner is None:
         variant = overwrite.by_claiming
     elif not combiner.rounds and suits_atomics and places * inner <= 3 * count + (1 << 17):

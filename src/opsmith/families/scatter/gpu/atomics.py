@@ -16,7 +16,7 @@ from opsmith.families.scatter.gpu.arguments import checked_first, items_of
 if TYPE_CHECKING:
     from opsmith.families.scatter import Scatter
 
-BLOCK = 512
+BLOCK, WARPS = 2048, 16  # the larger a block, the fewer atomics reach a busy place
 
 
 def by_adding(scatter: Scatter, target: Target) -> Launches:
@@ -28,6 +28,7 @@ def by_adding(scatter: Scatter, target: Target) -> Launches:
         out=scatter.rows(scatter.out),
         updates=scatter.rows(scatter.updates),
         MERGE=scatter.merge,
+        warps=WARPS,
         BLOCK=BLOCK,
         **items_of(scatter),
         **points,
@@ -60,6 +61,7 @@ def by_extremes(scatter: Scatter, target: Target) -> Launches:
         updates=(as_signed(updates), *layout),
         key_constants=order["key_constants"],
         KEY=extreme_key if dtype in FLOATS else order["KEY"],
+        warps=WARPS,
         BLOCK=BLOCK,
         **items_of(scatter),
         **points,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from opsmith.core.dtypes import UINT8
 from opsmith.core.view import Constant, View
+from opsmith.families.combiners import WIDE_PRODUCT
 from opsmith.families.launch import (
     Fixed,
     Launches,
@@ -99,11 +100,10 @@ def walking(scatter: Scatter, count: int, target: Target) -> tuple[int, int, dic
     # Enough chunks to fill the GPU a few times over; more would only add partial results.
     length = power_of_two(count * scatter.inner // (vector * target.cores * 1024))
     length = min(1024, max(2 * BATCH, length))
-    return (
-        length,
-        each,
-        {"warps": warps, "length": length, "CHUNKS": each, "BATCH": BATCH, **columns},
-    )
+    sizes = {"warps": warps, "length": length, "CHUNKS": each, "BATCH": BATCH, **columns}
+    if scatter.combiner is WIDE_PRODUCT and piece == vector == 4:
+        sizes["registers"] = 128  # four programs per core
+    return length, each, sizes
 
 
 def scanning(scatter: Scatter) -> tuple[int, int, dict[str, Any]]:

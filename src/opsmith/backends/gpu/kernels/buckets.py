@@ -1,0 +1,176 @@
+"""Sums of floats into many places, in two launches and with no sort.
+
+The items of the output are dealt to 2**bits buckets in groups of neighbours, and numbered within
+their bucket by slot. `deal` orders each chunk of the updates by bucket, and `collect` sums one
+bucket's share of every chunk. Timing decides the order of the terms, which `cells` hides.
+"""
+
+import triton
+import triton.language as tl
+
+from opsmith.backends.gpu import ptx
+from opsmith.backends.gpu.kernels import cells
+from opsmith.backends.gpu.kernels.coordinates import GOLDEN, check, last_alike, resolve
+from opsmith.backends.gpu.kernels.rows import item_at, read, row_and_column, settle
+from opsmith.backends.gpu.language import Block, Const, as_integer, program
+
+MOST_PROBES = tl.constexpr(64)
+
+
+@triton.jit
+def scrambled(x: Block) -> Block:
+    return (x.to(tl.uint32) * (GOLDEN >> 32) >> 16).to(tl.int32)
+
+
+@triton.jit
+def tally(tallies: Block, own: Block, live: Block, BUCKETS: Const) -> Block:
+    """How many live items each bucket has."""
+    each = tallies + 4 * tl.arange(0, BUCKETS)
+    ptx.store(each, each * 0, True)
+    tl.debug_barrier()
+    ptx.increment(own, live)
+    tl.debug_barrier()
+    return ptx.load(each, tl.int32)
+
+
+@triton.jit
+def sum_repeats(room: Block, key: Block, x: Block, live: Block) -> Block:
+    """Nearly all items with one key become one item. Gives the new values, and which are live."""
+    CHUNK: Const = x.shape[0]
+    local, digits = tl.arange(0, CHUNK), cells.digits_for(tl.full((), CHUNK, tl.int32))
+    last = last_alike(key, live, local, room)
+    tl.debug_barrier()
+    cells.clear(room + 4 * local, CHUNK, cells.planes(x.dtype))
+    tl.debug_barrier()
+    cells.note(room + 4 * last, x, live)
+    tl.debug_barrier()
+    cells.add(room + 4 * last, x, live, digits, CHUNK)
+    tl.debug_barrier()
+    return cells.total(room + 4 * local, digits, x.dtype, CHUNK)
+
+
+@triton.jit
+def deal(
+    slots: Block, terms: Block, shares: Block, updates: Block, index: Block, index_step: Block,
+    axes: Block, fault: Block, items: Block, inner: Block, bits: Block, neutral: Block,
+    WRAP: Const, GROUP_BITS: Const, CHUNK: Const, BUCKETS: Const,
+) -> None:  # fmt: skip
+    """A word of `shares` has a bucket's start in the chunk, and in its high half the length."""
+    local, buckets = tl.arange(0, CHUNK), tl.arange(0, BUCKETS)
+    item = program(items) * CHUNK + local
+    j, column = row_and_column(item, inner)
+    place, live, is_bad = resolve(index + j * index_step, item < items, axes, WRAP)
+    x = read(updates, j, column, item < items, neutral)
+    check(index + j * index_step, is_bad, axes, fault, WRAP)
+
+    room = ptx.allocate_large(4 * cells.planes(x.dtype) * CHUNK)
+    tallies = ptx.allocate(4 * BUCKETS)
+    key = item_at(place, column, inner).to(tl.int32)
+    bits = bits.to(tl.int32)
+    # Each round of groups starts at a scrambled bucket, so that evenly spaced places spread out.
+    round = key >> GROUP_BITS >> bits
+    own = tallies + 4 * ((key >> GROUP_BITS) + scrambled(round) & (1 << bits) - 1)
+    lengths = tally(tallies, own, live, BUCKETS)
+    if tl.max(lengths) > (2 * CHUNK >> bits) + CHUNK // 128:
+        # A busy place would hold up its bucket.
+        x, live = sum_repeats(room, key, x, live)
+        lengths = tally(tallies, own, live, BUCKETS)
+    starts, used = tl.cumsum(lengths, 0) - lengths, tl.sum(lengths)
+    ptx.store(tallies + 4 * buckets, starts, True)
+    own_shares = shares + (program(items) << bits)
+    tl.store(own_shares + buckets, starts + (lengths << 16), buckets >> bits == 0)
+    tl.debug_barrier()
+    rank = ptx.fetch_add(own, local * 0 + 1, live)
+    SIZE: Const = x.dtype.primitive_bitwidth // 8
+    ptx.store(room + 4 * rank, round << GROUP_BITS | key & (1 << GROUP_BITS) - 1, live)
+    ptx.store(room + 4 * CHUNK + SIZE * rank, as_integer(x), live)
+    tl.debug_barrier()
+    tl.store(slots + item, ptx.load(room + 4 * local, tl.int32), local < used)
+    term = ptx.load(room + 4 * CHUNK + SIZE * local, as_integer(x).dtype)
+    tl.store(terms + item, term.to(x.dtype, bitcast=True), local < used)
+
+
+@triton.jit
+def hashed_cell(owners: Block, slot: Block, live: Block, CELLS: Const) -> Block:
+    """Each slot's cell, and which found none. An aligned stretch of CELLS slots never collides."""
+    step = scrambled(slot.to(tl.uint32) // CELLS)
+    cell, probes = slot + step & CELLS - 1, 0
+    while ptx.any_in_warp(live) & (probes < MOST_PROBES):
+        owner = ptx.claim(owners + 4 * cell, slot + 1, live)
+        live &= (owner != 0) & (owner != slot + 1)
+        cell, probes = tl.where(live, cell + (step >> 3 | 1) & CELLS - 1, cell), probes + 1
+    return cell, live
+
+
+@triton.jit
+def collect(
+    out: Block, base: Block, slots: Block, terms: Block, shares: Block, size: Block, inner: Block,
+    chunks: Block, chunk_length: Block, bits: Block, width: Block, lane_bits: Block, neutral: Block,
+    empty: Block, MERGE: Const, GROUP_BITS: Const, CELLS: Const, HASHED: Const, THREADS: Const,
+    BATCH: Const,
+) -> None:  # fmt: skip
+    """Sum a bucket of `width` slots. A team of 2**lane_bits lanes reads each chunk's share.
+
+    If the slots are more than the cells they are HASHED. Should the cells run out, the bucket is
+    summed in halves, then quarters and so on.
+    """
+    PLANES: Const = cells.planes(neutral.dtype)
+    ptx.declare_vote()
+    room = ptx.allocate_large(4 * (PLANES + HASHED) * CELLS)
+    owners, bucket = room + 4 * PLANES * CELLS, program(size)
+    thread, teams = tl.arange(0, THREADS), THREADS >> lane_bits
+    team, lane = thread >> lane_bits, thread & (1 << lane_bits) - 1
+    low, span = width * 0, width
+    while low < width:
+        tl.debug_barrier()
+        for start in range(0, CELLS if HASHED else width, THREADS):
+            cells.clear(room + 4 * (start + thread).to(tl.int32), CELLS, PLANES + HASHED)
+        found, digits = 0, 0
+        for phase in range(2):
+            tl.debug_barrier()
+            seen, lost = thread * 0, thread < 0
+            for first in range(0, chunks, teams * BATCH):
+                reach: Block = ()
+                longest = thread * 0
+                for b in tl.static_range(BATCH):
+                    chunk = first + b * teams + team
+                    share = tl.load(shares + (chunk << bits) + bucket, chunk < chunks, 0)
+                    reach += ((chunk * chunk_length + (share & 0xFFFF), share >> 16),)
+                    longest, seen = tl.maximum(longest, share >> 16), seen + (share >> 16)
+                i, is_wanted = lane, found >= 0
+                while ptx.any_in_warp(i < longest) & is_wanted:
+                    batch: Block = ()
+                    for b in tl.static_range(BATCH):
+                        at, live = reach[b][0] + i, i < reach[b][1]
+                        slot = tl.load(slots + at, live, 0).to(tl.int32)
+                        batch += ((slot, tl.load(terms + at, live), live),)
+                    for b in tl.static_range(BATCH):
+                        cell, x, live = batch[b]
+                        if HASHED:
+                            live &= (cell >= low) & (cell < low + span)
+                            cell, failed = hashed_cell(owners, cell, live, CELLS)
+                            lost |= failed
+                        if phase == 0:
+                            cells.note(room + 4 * cell, x, live)
+                        else:
+                            cells.add(room + 4 * cell, x, live, digits, CELLS)
+                    i += 1 << lane_bits
+            if phase == 0:
+                found = tl.sum(tl.where(lane == 0, seen, 0))
+                digits = cells.digits_for(found)
+                if HASHED:
+                    found = tl.where(tl.max(lost.to(tl.int32)) > 0, -1, found)
+        tl.debug_barrier()
+        if found < 0:
+            span //= 2
+        else:
+            for start in range(0, CELLS if HASHED else width, 4 * THREADS):
+                each = (start + tl.arange(0, 4 * THREADS)).to(tl.int32)
+                total, is_hit = cells.total(room + 4 * each, digits, neutral.dtype, CELLS)
+                number = ptx.load(owners + 4 * each, tl.int32) - 1 if HASHED else each
+                round = number >> GROUP_BITS
+                group = round << bits | bucket - scrambled(round) & (1 << bits) - 1
+                key = group << GROUP_BITS | number & (1 << GROUP_BITS) - 1
+                is_own = is_hit if HASHED else (each < width) & (key < size)
+                settle(out, base, key, is_own, is_hit, total + neutral, inner, empty, MERGE)
+            low += span

@@ -1,0 +1,75 @@
+"""The GPU's sums in shared memory keep each place's digits, whatever its neighbours hold."""
+
+import math
+
+import numpy as np
+import pytest
+from kinds import HAS_GPU, named, needs_gpu
+from planning import H100, plan_call
+
+from opsmith.families.launch import Target
+from opsmith.families.scatter.gpu.buckets import GROUP_BITS
+
+TARGET = H100 if HAS_GPU else Target("sm_90", cores=2)
+PLACES, COUNT = 20_000, 40_000
+FLOATS = [np.float32, np.float64]
+
+
+def launch_of(*call):
+    last = plan_call(TARGET, *call)[0].launches[-1]
+    assert last.kernel == "buckets.collect"
+    return last
+
+
+def run(*call):
+    launch_of(*call)
+    return named("cuda" if HAS_GPU else "interpreter").call(*call)
+
+
+def spread(rng, busy):
+    """Ids. Busy places make each chunk sum its repeats before it is dealt."""
+    ids = rng.integers(0, PLACES, COUNT)
+    return np.where(rng.random(COUNT) < 0.5, ids % 8, ids) if busy else ids
+
+
+@pytest.mark.parametrize("busy", [False, True])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_each_place_has_its_own_scale(dtype, busy):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    ids = spread(rng, busy)
+    scales = rng.integers(info.minexp - info.nmant, info.maxexp - 18, PLACES)  # subnormals too
+    x = np.ldexp(rng.standard_normal(COUNT), scales[ids] - rng.integers(0, 30, COUNT)).astype(dtype)
+    totals = run("unsorted_segment_sum", x, ids, PLACES)
+    cuts = np.cumsum(np.bincount(ids, minlength=PLACES))[:-1]
+    groups = np.split(x[np.argsort(ids)], cuts)
+    errors = [math.fsum([*group, -total]) for group, total in zip(groups, totals, strict=True)]
+    assert (np.abs(errors) <= info.eps * np.bincount(ids, np.abs(x), PLACES)).all()
+
+
+@pytest.mark.parametrize("busy", [False, True])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_zeros_and_infinities_add_as_floats_do(dtype, busy):
+    rng = np.random.default_rng(1)
+    ids = spread(rng, busy)
+    values = np.array([-0.0, -0.0, -0.0, 0.0, 1, -1, np.inf, -np.inf, np.nan], dtype)
+    x = np.where(ids < 6, values[2:][ids % 6], rng.choice(values, COUNT))
+    base = rng.choice(values[:5], PLACES)
+    expected = base.copy()
+    with np.errstate(invalid="ignore"):
+        np.add.at(expected, ids, x)
+    totals = run("scatter_nd_add", base, ids[:, None], x)
+    np.testing.assert_array_equal(totals, expected)
+    assert (np.signbit(totals) == np.signbit(expected))[expected == 0].all()
+
+
+@needs_gpu  # the interpreter would take minutes
+def test_a_bucket_with_more_places_than_cells_is_summed_in_parts():
+    x, places = np.arange(COUNT, dtype=np.float32), 1 << 23
+    last = launch_of("unsorted_segment_sum", x, np.arange(COUNT), places)
+    assert last.arguments["HASHED"].value
+    # Every group that the kernels deal to the first bucket.
+    rounds, members = np.divmod(np.arange(COUNT), 1 << GROUP_BITS)
+    scrambled = rounds * 0x9E3779B9 % 2**32 >> 16
+    ids = (rounds * last.grid + -scrambled % last.grid << GROUP_BITS) + members
+    totals = run("unsorted_segment_sum", x, ids, places)
+    assert np.array_equal(totals, np.bincount(ids, x, places))
