@@ -41,7 +41,8 @@ def sqrt(x: Block) -> Block:
 
 @triton.jit
 def copysign(x: Block, sign: Block) -> Block:
-    return tl.where(as_integer(sign) < 0, tl.abs(x) * -1, tl.abs(x))
+    SIGN: Const = -(1 << x.dtype.primitive_bitwidth - 1)
+    return (as_integer(x) & ~SIGN | as_integer(sign) & SIGN).to(x.dtype, bitcast=True)
 
 
 @triton.jit
