@@ -73,7 +73,7 @@ INSIDERS = {
     "runtime/arrays/torch_internals.py",
     "runtime/bridge.py",  # marks two functions for Dynamo, before PyTorch is imported
     "pytorch/internals.py",
-    "pytorch/gate.py",
+    "pytorch/accelerate/gate.py",
     "backends/cpu/openmp.py",
     "backends/cpu/tracing.py",
     "backends/cpu/processor.py",
@@ -118,7 +118,6 @@ def test_each_private_interface_is_used_in_one_module():
     for path in MODULES:
         for name in private_names(path.read_text()) if "ascend" not in path.parent.name else ():
             users.setdefault(name, set()).add(str(path.relative_to(SOURCE / "opsmith")))
-    users.pop("_is_fwd_grad_enabled")  # PENDING
     assert {name: own for name, own in users.items() if len(own) > 1 or own - INSIDERS} == {}
 
 
