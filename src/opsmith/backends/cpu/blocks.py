@@ -136,8 +136,12 @@ def constant(values: Any, dtype: DType, lanes: int = 0) -> Block:
     return Block(ir.Constant(llvm_type(dtype, lanes), values), dtype, lanes)
 
 
-def scalar(value: Any) -> Block:
-    """An integer, whether known now or at run time, as an int64 scalar."""
+@traced
+def scalar(value: Any) -> Any:
+    """An integer, whether known now or at run time, as an int64 scalar.
+
+    Numba compiles a helper once more for each literal that it is passed; this makes one plain.
+    """
     return value.to(INT64) if isinstance(value, Block) else constant(value, INT64)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opsmith.backends.cpu.blocks import constant, traced
+from opsmith.backends.cpu.blocks import constant, scalar, traced
 from opsmith.backends.cpu.memory import first, load, prefetch, read_ahead, stack, store
 from opsmith.backends.cpu.tracing import helper
 from opsmith.backends.cpu.vectors import (
@@ -83,7 +83,7 @@ def threshold_for(keys: Any, count: int, k: int, slack: int) -> int:
 @helper
 def keep_best(keys: Any, positions: Any, count: int, k: int) -> int:
     """Keep the best `k` candidates in their order, and give a key that they all reach."""
-    threshold = threshold_for(keys, count, k, 0)
+    threshold = threshold_for(keys, count, k, scalar(0))
     ties = k
     for i in range(0, count, LANES):
         ties -= count_true(load(keys + i, LANES) > threshold)
@@ -145,7 +145,7 @@ def select(
 
         threshold, stretch = lowest(nothing), 2 * LANES
         if block:
-            count, stretch = 0, block
+            count, stretch = scalar(0), block
             for low in range(0, length, block):
                 top, high = nothing, min(length, low + block)
                 for i in range(low, high - LANES + 1, LANES):
@@ -158,7 +158,7 @@ def select(
                 count += LANES
             threshold = threshold_for(maxima, count, k, k // 8)
 
-        count, tops = 0, maxima
+        count, tops = scalar(0), maxima
         for low in range(0, length, stretch):
             if not block or count_true(load(tops, LANES) >= threshold):
                 for i in range(low, min(length, low + stretch), LANES):
@@ -180,7 +180,7 @@ def select(
 
         # Partition until the next stretch is short enough to rank by comparing all its pairs.
         first_slot = (plane * parts + part) * k * inner + column
-        low, depth, ends[0] = 0, 0, count
+        low, depth, ends[0] = scalar(0), 0, count
         while low < k:
             high, compares = ends[depth], is_sorted
             if compares and high - low > MOST_COMPARED:
