@@ -59,7 +59,7 @@ def bind(
     makers, slack = dict.fromkeys([*specs, "workspace"], call.kind), 0
     if plan.workspace_size:
         if not plan.target.is_gpu and "workspace" not in lent:
-            slack = CACHE_LINE - 1
+            makers["workspace"], slack = NUMPY, CACHE_LINE - 1  # NumPy allocates it sooner
         specs["workspace"] = TensorSpec((plan.workspace_size + slack,), UINT8, call.device)
     outputs = {
         name: Slot(spec, kind_for(lent[name]) if name in lent else makers[name])

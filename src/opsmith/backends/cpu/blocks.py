@@ -232,6 +232,21 @@ def joined(parts: Sequence[Block]) -> Block:
     return left.shuffle(range(left.lanes + right.lanes), padded)
 
 
+def branch(condition: Any, usual: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """Emit a choice between two actions, which both give a block or both give None."""
+    emit, results = builder.get(), []
+    with emit.if_else(condition.value, likely=True) as arms:
+        for arm, action in zip(arms, (usual, otherwise), strict=True):
+            with arm:
+                results.append((action(), emit.block))
+    if results[0][0] is None:
+        return None
+    merged = emit.phi(results[0][0].value.type)
+    for block, origin in results:
+        merged.add_incoming(block.value, origin)
+    return Block(merged, *results[0][0].form)
+
+
 @contextmanager
 def each(count: Any) -> Iterator[Any]:
     """Emit a loop over range(count), whose body runs at least once."""

@@ -14,6 +14,7 @@ from opsmith.backends.cpu.blocks import (
     I64,
     Block,
     Pointer,
+    branch,
     builder,
     constant,
     declared,
@@ -121,17 +122,7 @@ def whole_or_part(count: Any, lanes: int, access: Callable[[Any], Any]) -> Any:
     """`access(None)` if all lanes are wanted, else `access(count)`: masks are slow on some CPUs."""
     if count is None or lanes == 1 or isinstance(count, int):
         return access(count if isinstance(count, int) and count < lanes else None)
-    emit, results = builder.get(), []
-    with emit.if_else((count >= lanes).value, likely=True) as branches:
-        for branch, wanted in zip(branches, (None, count), strict=True):
-            with branch:
-                results.append((access(wanted), emit.block))
-    if results[0][0] is None:
-        return None
-    merged = emit.phi(results[0][0].value.type)
-    for block, origin in results:
-        merged.add_incoming(block.value, origin)
-    return Block(merged, *results[0][0].form)
+    return branch(count >= lanes, lambda: access(None), lambda: access(count))
 
 
 def offset_of(i: Any, step: Any) -> Any:

@@ -80,10 +80,9 @@ def tile(
     if is_long_copy(out, shape, strides, shared):
         yield long_copies(out, shape, strides, shared["operands"][0], target)
     elif (byte := filling_byte(out, strides, shared)) is not None:
-        tasks, chunk = target.share(inner * size, 1)
-        yield launch(
-            "map.long_fill", tasks, out=as_bytes(out), byte=byte, total=inner * size, chunk=chunk
-        )
+        total = inner * size
+        tasks, chunk = target.share(total, 1)
+        yield launch("map.long_fill", tasks, out=as_bytes(out), byte=byte, total=total, chunk=chunk)
     elif len(shape) == 1:
         yield walk(out, shape, strides, shared, target)
     elif (
@@ -133,11 +132,8 @@ def without_slow_repeats(
             continue
         own, size = operand.restride(shape, steps).without_repeats().shape, operand.dtype.itemsize
         choices = [] if steps[-1] in (-1, 0, 1) else [own]
-        if (
-            shared["FORMULA"] is identity
-            and shape[-1] * size < SHORT_ROW_BYTES
-            and total >= 1 << 14
-        ):
+        is_copy = shared["FORMULA"] is identity
+        if is_copy and shape[-1] * size < SHORT_ROW_BYTES and total >= 1 << 14:
             # Short rows are slow too, so the copy takes in the repeats that make them long.
             long = (a for a in range(len(shape)) if math.prod(shape[a:]) * size >= SHORT_ROW_BYTES)
             cut = max(long, default=0)
@@ -164,7 +160,8 @@ def in_wider_items(
         source, size = shared["operands"][0], out.dtype.itemsize
         between = [step for s in strides for step in s[:-1]]
         factor = math.gcd(8 // size, shape[-1], out.offset, source.offset, *between)
-        if factor > 1 and max(abs(s[-2]) for s in strides) <= LONGEST_GROUP * factor >= shape[-1]:
+        longest = max(shape[-1], *(abs(s[-2]) for s in strides))
+        if factor > 1 and longest <= LONGEST_GROUP * factor:
             dtype = unsigned(size * factor)
             out, source = (View(v.buffer, dtype, (), (), v.offset // factor) for v in (out, source))
             wide = [(*(step // factor for step in s[:-1]), 1) for s in strides]
@@ -372,5 +369,4 @@ def spread(out: View, source: View, axes: list[Axis], target: Target) -> Launche
         total=out.size,
         chunk=chunk,
         LANES=LINE_BYTES // out.dtype.itemsize,
-        STREAMS=streams(out, [source]),
     )

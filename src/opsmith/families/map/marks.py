@@ -25,7 +25,9 @@ class Marks:
         else:
             is_slow = size < 4 or not streams or depth * size >= LONG_ROW_BYTES
         is_fit = isinstance(on, Constant) and isinstance(off, Constant)
-        if not (is_slow and is_fit and out.size and depth * size >= SHORTEST_ROW_BYTES):
+        byte = None if target.is_gpu or streams else cpu.repeated_byte(off, out)
+        is_deep = depth * size >= SHORTEST_ROW_BYTES or (byte is not None and depth >= 48)
+        if not (is_slow and is_fit and out.size and is_deep):
             yield from self.plain.tile(target)
             return
         rows = yield from grouped(self.indices, target)
@@ -40,7 +42,6 @@ class Marks:
         else:
             tasks, chunk = target.share(out.size, size)
             streams &= depth * size >= LONG_ROW_BYTES
-            byte = None if streams else cpu.repeated_byte(off, out)
             if byte is not None and depth * size >= LONG_ROW_BYTES:
                 sizes["STRETCH"] = cpu.CACHED_BYTES // 2 // size  # `memset` is slow to start
             yield launch(

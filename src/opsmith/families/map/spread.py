@@ -37,14 +37,12 @@ class Spread:
             axis = Axis(size, pick.start, step, len(pick), source.strides[number])
             if size > 1:
                 axes += merged(axes.pop(), axis) if axes else [axis]
-        is_sparse = 4 * source.size <= self.out.size
+        # A CPU gains from writing once only if the zeros would leave its caches.
+        is_large = cpu.streams(self.out, [source]) and 4 * source.size > self.out.size
+        has_short_rows = len(axes) > 1 and axes[-1].size < cpu.SHORTEST_SPREAD_ROW
         if source.size == self.out.size:
             yield from copy(source, self.out).tile(target)
-        elif not target.is_gpu and (
-            is_sparse
-            or not cpu.streams(self.out)
-            or (axes[1:] and axes[-1].size < cpu.SHORTEST_SPREAD_ROW)
-        ):
+        elif not target.is_gpu and (has_short_rows or not is_large):
             picked = self.out
             for number, pick in enumerate(self.picks):
                 picked = picked.narrow(number, min(pick[0], pick[-1]), len(pick), abs(pick.step))

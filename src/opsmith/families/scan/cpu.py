@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
-from opsmith.core.dtypes import FLOAT64, FLOATS, INT64
+from opsmith.core.dtypes import FLOAT64, FLOATS, INT64, signed
 from opsmith.core.view import Constant, View
+from opsmith.families.combiners import PRODUCT
 from opsmith.families.launch import Fixed, Launch, Launches, Target, cdiv, launch, power_of_two
 from opsmith.families.map import fill
 from opsmith.families.map.cpu import LINE_BYTES, shuffled, streams
@@ -28,6 +29,9 @@ TINY_PLANE = 12  # planes up to this cost more to start than to scan a column at
 def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
     _, n, inner = x.shape
     shared = {"n": n, **scan.arithmetic(target)}
+    if scan.combiner is PRODUCT and x.dtype.itemsize == 1 and inner == 1:
+        one = Constant(1, signed(2))  # CPUs have no instruction to multiply bytes
+        shared |= {"neutral": one, "start": one}
     # A few narrow integer columns are scanned faster one by one, as strided rows.
     is_thin = inner <= 3 and inner * x.dtype.itemsize <= 8 and x.dtype not in FLOATS and n >= 256
     if inner > 4 or (inner > 1 and n * inner > TINY_PLANE and not is_thin):

@@ -13,6 +13,7 @@ from opsmith.core.spec import dense_strides
 from opsmith.core.view import Constant, View
 from opsmith.families.combiners import SUM
 from opsmith.families.launch import (
+    Brief,
     Fixed,
     Launch,
     Launches,
@@ -23,7 +24,7 @@ from opsmith.families.launch import (
     unit,
 )
 from opsmith.families.map import Map, copy, fill, grouped
-from opsmith.families.map.cpu import CACHED_BYTES, ITEM_LANES, LINE_BYTES, number_offsets
+from opsmith.families.map.cpu import CACHED_BYTES, ITEM_LANES, LINE_BYTES, number_offsets, shuffled
 from opsmith.families.sort import sort
 
 if TYPE_CHECKING:
@@ -31,7 +32,9 @@ if TYPE_CHECKING:
 
 Rows: TypeAlias = tuple[Any, Any, Any]
 
-MOST_TABLES = 16
+MOST_TABLES, TABLE_ITEMS = 16, 1 << 15
+# After so many updates of an extreme, few change it.
+SETTLED_HITS = 32
 # So many additions in float32 lose less than four parts in a million.
 FLOAT32_HITS = 64
 # Tasks share a row if each gets this much of it.
@@ -52,7 +55,8 @@ def tile(scatter: Scatter, target: Target) -> Launches:
         yield from directly(scatter, target)
         return
     row_bytes = inner * scatter.neutral(target).dtype.itemsize
-    is_cached = places * row_bytes <= CACHED_BYTES
+    # The totals of long rows are better kept in registers, unless they fit the nearest cache.
+    is_cached = places * row_bytes <= CACHED_BYTES // (8 if row_bytes >= 2048 else 1)
     is_busy = count >= 4 * places and (is_cached or (inner <= 2 and count >= 16 * places))
     # Sorting pays once it spares long rows several trips to memory.
     is_short = row_bytes < 2 * LINE_BYTES or is_transposed(scatter)
@@ -61,7 +65,7 @@ def tile(scatter: Scatter, target: Target) -> Launches:
     elif not needs_wider(scatter, target):
         is_direct = is_busy or is_short or count < 2 * places
         yield from (directly if is_direct else by_sorting)(scatter, target)
-    elif is_busy or (is_short and places * inner <= (2 if inner <= 2 else 32) * count):
+    elif is_busy or (is_short and places <= most_places_copied(scatter)):
         yield from in_wide_copy(scatter, target)
     elif inner <= 2 and places <= 256 * count:
         yield from by_widening(scatter, target)
@@ -71,6 +75,13 @@ def tile(scatter: Scatter, target: Target) -> Launches:
 
 def is_single_sum(scatter: Scatter) -> bool:
     return scatter.combiner is SUM and scatter.out.dtype == FLOAT32
+
+
+def most_places_copied(scatter: Scatter) -> int:
+    """Up to this, widening all places is quicker than sorting, or than finding the busy ones."""
+    if scatter.inner > 2:
+        return 32 * scatter.at.count // scatter.inner
+    return (2 if is_single_sum(scatter) else 4) * scatter.at.count
 
 
 def needs_wider(scatter: Scatter, target: Target) -> bool:
@@ -95,8 +106,10 @@ def with_dense_updates(scatter: Scatter, target: Target) -> Generator[Launch, No
 
 
 def table_count(scatter: Scatter) -> int:
-    count, places = scatter.at.count, scatter.at.places
-    most = min(MOST_TABLES, count // (8 * places), count * scatter.inner >> 15)
+    count, items = scatter.at.count, scatter.updates.size
+    hits = SETTLED_HITS if is_single_extreme(scatter) else 8
+    worthwhile = max(items // TABLE_ITEMS, min(2, 4 * items // TABLE_ITEMS))
+    most = min(MOST_TABLES, worthwhile, count // (hits * scatter.at.places))
     return power_of_two(most // 2 + 1)  # which most thread counts divide
 
 
@@ -104,14 +117,15 @@ def way_count(scatter: Scatter) -> int:
     """Float sums are quicker on totals that take turns. Products could overflow apart."""
     is_slow = scatter.combiner is SUM and scatter.out.dtype in FLOATS
     hits = scatter.at.count // (scatter.at.places * table_count(scatter))
-    return 4 if is_slow and scatter.inner == 1 and hits >= 64 and scatter.at.places <= 1024 else 1
+    return 4 if is_slow and scatter.inner == 1 and hits >= 24 and scatter.at.places <= 1024 else 1
+
+
+def is_single_extreme(scatter: Scatter) -> bool:
+    return scatter.combiner is not None and not scatter.combiner.rounds and scatter.inner == 1
 
 
 def is_settled(scatter: Scatter) -> bool:
-    """Whether most updates of an extreme leave their place in a table as it is."""
-    is_extreme = scatter.combiner is not None and not scatter.combiner.rounds
-    hits = scatter.at.count // (scatter.at.places * table_count(scatter))
-    return is_extreme and scatter.inner == 1 and hits >= 32
+    return is_single_extreme(scatter) and scatter.at.count >= SETTLED_HITS * scatter.at.places
 
 
 def lanes_for(scatter: Scatter, padded: bool = False) -> int:
@@ -136,7 +150,8 @@ def rows(scatter: Scatter, view: View, target: Target) -> Generator[Launch, None
 
 def both_rows(scatter: Scatter, target: Target) -> Generator[Launch, None, tuple[Rows, Rows]]:
     out = yield from rows(scatter, scatter.out, target)
-    return out, (yield from rows(scatter, scatter.updates, target))
+    pointer, row_stride, step = yield from rows(scatter, scatter.updates, target)
+    return out, (pointer, row_stride, shuffled(step) if isinstance(step, int) else step)
 
 
 def in_strips(scatter: Scatter, target: Target) -> dict[str, Any]:
@@ -186,9 +201,8 @@ def through_tables(scatter: Scatter, target: Target) -> Launches:
     tables, lanes = table_count(scatter), lanes_for(scatter, padded=True)
     width, ways = cdiv(inner, lanes) * lanes, way_count(scatter)
     # A spare stretch keeps one thread's prefetcher out of the next table.
-    stride, marks_stride = (
-        cdiv(n, 64) * 64 + 256 * (tables > 1) for n in (places * ways * width, places * ways)
-    )
+    totals = places * ways
+    stride, marks_stride = (cdiv(n, 64) * 64 + 256 * (tables > 1) for n in (totals * width, totals))
     # Without marks, a place that was never hit would be taken for one that holds the neutral.
     marked = scatter.base is not None or (not scatter.combiner.rounds and neutral.dtype in FLOATS)
     shared = {
@@ -209,7 +223,8 @@ def through_tables(scatter: Scatter, target: Target) -> Launches:
     reading = {"updates": updates, **points}
     keeps = (at_least if scatter.combiner.neutral < 0 else at_most) if is_settled(scatter) else None
     chunk = cdiv(count, tables)
-    yield launch("scatter.accumulate", tables, chunk=chunk, KEEPS=keeps, **shared, **reading)
+    tasks = Brief(tables) if scatter.updates.size < 2 * TABLE_ITEMS else tables
+    yield launch("scatter.accumulate", tasks, chunk=chunk, KEEPS=keeps, **shared, **reading)
     if marked:
         yield from scatter.prefill(target)
     tasks, chunk = target.share(places, tables * inner * 16)
@@ -305,9 +320,10 @@ def by_widening(scatter: Scatter, target: Target) -> Launches:
     yield from prepared(scatter, target)
     points = yield from listing(scatter, target, owners, shift=10)
     hits = View.new([blocks], UINT8)
+    is_far = scatter.at.count * LINE_BYTES > CACHED_BYTES
     shared = {
         "places": places,
-        "ahead": in_strips(scatter, target)["ahead"],
+        "ahead": in_strips(scatter, target)["ahead"] if is_far else None,
         "totals": View.new([blocks, 1 << shift], scatter.neutral(target).dtype),
         "hits": hits,
         "NARROW_HITS": FLOAT32_HITS if is_sum else 0,
@@ -324,7 +340,7 @@ def by_widening(scatter: Scatter, target: Target) -> Launches:
             "scatter.widened",
             owners,
             out=(out.narrow(1, column, 1), unit(out.strides[0])),
-            updates=(updates.narrow(1, column, 1), updates.strides[0], Fixed(1)),
+            updates=(updates.narrow(1, column, 1), unit(updates.strides[0]), Fixed(1)),
             **shared,
             **points,
         )

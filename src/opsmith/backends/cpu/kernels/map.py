@@ -179,7 +179,7 @@ def put(target: Any, source: Any, lanes: int, count: Any, stride: Any, step: Any
 
 def spread(
     task: int, out: Any, source: Any, outer: Any, rank: int, size: int, start: int, step: int,
-    count: int, stride: int, total: int, chunk: int, LANES: int, STREAMS: bool,
+    count: int, stride: int, total: int, chunk: int, LANES: int,
 ) -> None:  # fmt: skip
     flat, stop = task * chunk, min(total, (task + 1) * chunk)
     stretch = stack(out, STRETCH_ROOM)
@@ -206,5 +206,5 @@ def spread(
                 put(place, row + item * stride, LANES, high - item, stride, step)
             for done in range(0, length, LANES):
                 block = load(stretch + done, LANES)
-                store(target + (column + done), block, length - done, 1, STREAMS)
+                store(target + (column + done), block, length - done, 1, True)
             column += length

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from opsmith.backends.cpu.blocks import Pointer, traced
+from opsmith.backends.cpu.blocks import Pointer, branch, traced
 from opsmith.backends.cpu.kernels.coordinates import BATCH, BATCH_ROOM, list_points
 from opsmith.backends.cpu.memory import copy_items, get_item, load, prefetch, stack, store
 from opsmith.backends.cpu.vectors import apply, cast, count_true, iota, spread
+from opsmith.core.dtypes import FLOAT64, unsigned
+from opsmith.families.combiners import multiply_finitely
 
 
 @traced
@@ -23,9 +25,20 @@ def read(rows: Any, row: Any, column: Any, inner: Any, lanes: int) -> Any:
     return load(start, lanes, inner - column, step)
 
 
+def finite_product(a: Any, b: Any) -> Any:
+    """Products are seldom near the bounds, and testing for that does not hold up the next one."""
+    product = a * b
+    is_outside = ((product.view(unsigned(8)) - (767 << 52)) & (3 << 61)) != 0  # of 2**±256
+    return branch(
+        count_true(is_outside) == 0, lambda: product, lambda: apply(multiply_finitely, a, b)
+    )
+
+
 @traced
 def merged(formula: Any, a: Any, b: Any) -> Any:
     """A formula's choice between single floats would become a branch; between vectors it cannot."""
+    if formula is multiply_finitely and a.dtype == FLOAT64:
+        return finite_product(a, b)
     if a.lanes > 1 or not a.is_float or "where" not in formula.__code__.co_names:
         return apply(formula, a, b)
     return apply(formula, a.spread(2), b.spread(2)).intrinsic("arithmetic.fence").shuffle([0])
@@ -157,7 +170,7 @@ def reduce(
                 elif LOOKS_ALONG:
                     ask_for(updates, order[end], column + 2 * LANES, LANES)
                 items = read(updates, order[end], column, inner, LANES)
-                result = apply(COMBINE, result, cast(items, result))
+                result = merged(COMBINE, result, cast(items, result))
                 end += 1
             write(out, place, column, inner, result, MERGE)
         start = end
