@@ -373,7 +373,5 @@ def by_sorting(scatter: Scatter, target: Target) -> Launches:
         **strips,
         places=scatter.at.places,
         inner=scatter.inner,
-        LOOKS_ALONG=scatter.inner * scatter.out.dtype.itemsize > AHEAD_BYTES
-        and isinstance(updates[2], Fixed),
         LANES=lanes_for(scatter),
     )

@@ -142,7 +142,7 @@ def finish(
 def reduce(
     task: int, out: Any, updates: Any, keys: Any, order: Any, count: int, places: int, inner: int,
     neutral: Any, chunk: int, strips: int, width: int, ahead: Any, COMBINE: Any, MERGE: Any,
-    LOOKS_ALONG: bool, LANES: int,
+    LANES: int,
 ) -> None:  # fmt: skip
     """Combine a strip of columns of each run of equal sorted keys that starts in a stretch."""
     stretch, strip = divmod(task, strips)
@@ -167,7 +167,7 @@ def reduce(
             while end < count and keys[end] == place:
                 if ahead is not None:
                     ask_for(updates, order[min(end + ahead, count - 1)], column, LANES)
-                elif LOOKS_ALONG:
+                elif inner > 8 * LANES:  # no prefetcher follows many long rows at once
                     ask_for(updates, order[end], column + 2 * LANES, LANES)
                 items = read(updates, order[end], column, inner, LANES)
                 result = merged(COMBINE, result, cast(items, result))
