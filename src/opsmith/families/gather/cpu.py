@@ -96,6 +96,7 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
 
     tasks, chunk = target.share(total, 2 * row_bytes + 32)
     lanes = 16 if shape[-1] >= 8 or folded else 1  # so few points are not worth a batch
+    is_streamed = streams(problem.out) and piece == LINE_BYTES and row_bytes % LINE_BYTES == 0
     is_narrow = row_bytes <= LONGEST_STAGED_ROW and shape[-1] >= 256
     return launch(
         "gather.rows",
@@ -111,10 +112,10 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
         folded=folded,
         WHOLE=piece == row_bytes,
         PREFETCH=span > CACHED_BYTES * (16 if is_piece and piece <= 8 else 1) and lanes > 1,
-        STREAMS=streams(problem.out) and piece == LINE_BYTES and row_bytes % LINE_BYTES == 0,
+        STREAMS=is_streamed,
         STAGES=streams(problem.out) and is_narrow and span > CACHED_BYTES,
         GROUPS=is_piece and lanes > 1,
-        ALIGNS=row_bytes >= 8 * LINE_BYTES and item_step is None,
+        ALIGNS=row_bytes >= 8 * LINE_BYTES and item_step is None and not is_streamed,
         LANES=lanes,
         **shared,
     )

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 Rows: TypeAlias = tuple[Any, Any, Any]
 
 MOST_TABLES, TABLE_ITEMS = 16, 1 << 15
+# How far apart the totals of one place lie. A power of two would confuse the cache.
+WAY_PLACES = 1160
 # After so many updates of an extreme, few change it.
 SETTLED_HITS = 32
 # So many additions in float32 lose less than four parts in a million.
@@ -117,7 +119,8 @@ def way_count(scatter: Scatter) -> int:
     """Float sums are quicker on totals that take turns. Products could overflow apart."""
     is_slow = scatter.combiner is SUM and scatter.out.dtype in FLOATS
     hits = scatter.at.count // (scatter.at.places * table_count(scatter))
-    return 4 if is_slow and scatter.inner == 1 and hits >= 24 and scatter.at.places <= 1024 else 1
+    is_small = scatter.inner == 1 and scatter.at.places <= WAY_PLACES
+    return 4 if is_slow and is_small and hits >= 24 else 1
 
 
 def is_single_extreme(scatter: Scatter) -> bool:
@@ -201,12 +204,11 @@ def through_tables(scatter: Scatter, target: Target) -> Launches:
     tables, lanes = table_count(scatter), lanes_for(scatter, padded=True)
     width, ways = cdiv(inner, lanes) * lanes, way_count(scatter)
     # A spare stretch keeps one thread's prefetcher out of the next table.
-    totals = places * ways
+    totals = places + (ways - 1) * WAY_PLACES
     stride, marks_stride = (cdiv(n, 64) * 64 + 256 * (tables > 1) for n in (totals * width, totals))
     # Without marks, a place that was never hit would be taken for one that holds the neutral.
     marked = scatter.base is not None or (not scatter.combiner.rounds and neutral.dtype in FLOATS)
     shared = {
-        "places": places,
         "inner": unit(inner),
         "width": unit(width),
         "WAYS": ways,
@@ -228,7 +230,7 @@ def through_tables(scatter: Scatter, target: Target) -> Launches:
     if marked:
         yield from scatter.prefill(target)
     tasks, chunk = target.share(places, tables * inner * 16)
-    writing = {"out": out, "MERGE": scatter.merge}
+    writing = {"out": out, "places": places, "MERGE": scatter.merge}
     yield launch("scatter.finish", tasks, tables=tables, chunk=chunk, **shared, **writing)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opsmith.backends.cpu.blocks import traced
+from opsmith.backends.cpu.blocks import branch, each, traced, where
 from opsmith.backends.cpu.kernels.coordinates import report_point, resolve, resolve_block
 from opsmith.backends.cpu.kernels.walk import next_row, seek, split
 from opsmith.backends.cpu.memory import (
@@ -19,17 +19,33 @@ from opsmith.backends.cpu.vectors import cast, count_true, first_true, iota
 from opsmith.families.gather.cpu import BATCH, LONGEST_STAGED_ROW
 
 AHEAD = 16  # rows are asked for this many points ahead
-GROUP = 8  # rows of one piece are copied so many at a time, which halves the time of each
+GROUP = 8  # rows of one piece are copied so many at a time, and the last group may overlap
 BATCH_ROOM = BATCH + 2 * AHEAD
 STAGE_ROOM = BATCH * LONGEST_STAGED_ROW + LINE
 
 
 @traced
-def copy_group(target: Any, table: Any, offsets: Any, piece: int, prefetches: bool) -> None:
-    for j in range(GROUP):
+def copy_pieces(
+    target: Any, table: Any, offsets: Any, count: Any, piece: int, prefetches: bool
+) -> None:
+    """Copy the pieces at `count` offsets, at least one."""
+
+    def copy(j: Any) -> None:
         if prefetches:
             prefetch(table + get_item(offsets, j + AHEAD))
         store(target + j * piece, load(table + get_item(offsets, j), piece))
+
+    def in_groups() -> None:
+        with each((count + GROUP - 1) // GROUP) as group:
+            start = where(group * GROUP < count - GROUP, group * GROUP, count - GROUP)
+            for j in range(GROUP):
+                copy(start + j)
+
+    def singly() -> None:
+        with each(count) as j:
+            copy(j)
+
+    branch(count >= GROUP, in_groups, singly)
 
 
 def rows(
@@ -65,9 +81,8 @@ def rows(
                         return
                     if folded is not None:
                         whole, rest = split(column + low, folded[0])
-                        found = found + (
-                            load(folded[2] + (rest + j - low), LANES) + whole * folded[1]
-                        )
+                        within = load(folded[2] + (rest + j - low), LANES)
+                        found = found + within + whole * folded[1]
                     elif source_step:
                         found = found + (cast(iota(LANES), found) + j) * source_step
                     store(offsets + (j - low), found)
@@ -78,11 +93,10 @@ def rows(
                 if STAGES:
                     target = stage
                 count = min(BATCH, length - low)
-                grouped = count & -GROUP if GROUPS else 0
-                for j in range(0, grouped, GROUP):
-                    copy_group(target, table, offsets + j, PIECE, PREFETCH)
-                    target += GROUP * PIECE
-                for j in range(grouped, count):
+                if GROUPS:
+                    copy_pieces(target, table, offsets, count, PIECE, PREFETCH)
+                    target += count * PIECE
+                for j in range(0 if GROUPS else count):
                     if LANES > 1:
                         row, later = table + offsets[j], table + offsets[j + AHEAD]
                     else:
@@ -102,7 +116,8 @@ def rows(
                     if PIECE == LINE:
                         if ALIGNS:
                             store(target, load(row, PIECE))
-                        for done in range(items_to_line(target) * ALIGNS, size - PIECE, PIECE):
+                        head = items_to_line(target) if ALIGNS else 0
+                        for done in range(head, size - PIECE, PIECE):
                             if PREFETCH:
                                 prefetch(later + done)
                             store(target + done, load(row + done, PIECE), None, 1, STREAMS)
@@ -148,10 +163,7 @@ def columns(
         done += length
         while length > 0:
             pieces = min(height, length) * count
-            for j in range(0, pieces & -GROUP, GROUP):
-                copy_group(target + j * PIECE, table, offsets + j, PIECE, False)
-            for j in range(pieces & -GROUP, pieces):
-                store(target + j * PIECE, load(table + offsets[j], PIECE))
+            copy_pieces(target, table, offsets, pieces, PIECE, False)
             target, table = target + pieces * PIECE, table + height * row_step
             length -= height
 

@@ -8,6 +8,7 @@ from opsmith.backends.cpu.memory import copy_items, get_item, load, prefetch, st
 from opsmith.backends.cpu.vectors import apply, cast, count_true, iota, spread
 from opsmith.core.dtypes import FLOAT64, unsigned
 from opsmith.families.combiners import multiply_finitely
+from opsmith.families.scatter.cpu import WAY_PLACES
 
 
 @traced
@@ -17,6 +18,11 @@ def columns(rows: Any, row: Any, column: Any) -> tuple[Any, Any]:
     if isinstance(step, Pointer):
         return pointer + row * row_stride, step + column
     return pointer + (row * row_stride + column * step), step
+
+
+@traced
+def from_row(rows: Any, row: Any) -> Any:
+    return rows[0] + row * rows[1], *rows[1:]
 
 
 @traced
@@ -76,7 +82,7 @@ SHORT_BATCH = 128
 
 def accumulate(
     task: int, totals: Any, marks: Any, marks_stride: int, stride: int, updates: Any, index: Any,
-    index_step: int, axes: Any, fault: Any, count: int, places: int, inner: int, width: int,
+    index_step: int, axes: Any, fault: Any, count: int, inner: int, width: int,
     neutral: Any, key: Any, owners: Any, chunk: int, COMBINE: Any, KEEPS: Any, WRAP: bool,
     FILTERS: bool, WAYS: int, LANES: int,
 ) -> None:  # fmt: skip
@@ -88,7 +94,7 @@ def accumulate(
     for i in range(0, stride, 64):
         store(totals + i, spread(neutral, 64))
     if marks is not None:
-        for place in range(places * WAYS):
+        for place in range(marks_stride):
             marks[task * marks_stride + place] = 0
     own, rows = stack(key, BATCH_ROOM), row_list(FILTERS)
     stop = min(count, (task + 1) * chunk)
@@ -97,17 +103,16 @@ def accumulate(
         found = list_points(own, rows, points, index_step, axes, fault, length, 0, owners, WRAP)
         if found < 0:
             return
-        for i in range(0, found if WAYS > 1 else 0, 16):
-            store(own + i, load(own + i, 16) * WAYS + iota(16) % WAYS)
+        batch = from_row(updates, start)
         for i in range(found):
-            place, j = own[i], start + row_at(rows, i)
+            place, j = own[i] + (i & WAYS - 1) * WAY_PLACES, row_at(rows, i)
             if marks is not None:
                 marks[task * marks_stride + place] = 1
             for column in range(0, inner, LANES):
                 total = totals + (place * width + column)
                 before, items = (
                     load(total, LANES),
-                    cast(read(updates, j, column, inner, LANES), neutral),
+                    cast(read(batch, j, column, inner, LANES), neutral),
                 )
                 # An extreme seldom changes, and its place's next update would wait for the store.
                 if KEEPS is not None and count_true(apply(KEEPS, before, items)):
@@ -122,18 +127,18 @@ def finish(
 ) -> None:  # fmt: skip
     """Combine the tables, in order, into the output."""
     for place in range(task * chunk, min(places, (task + 1) * chunk)):
-        first = place * WAYS
+        last = place + (WAYS - 1) * WAY_PLACES
         if marks is not None:
             hits = 0
             for table in range(tables):
-                for row in range(first, first + WAYS):
+                for row in range(place, last + 1, WAY_PLACES):
                     hits += marks[table * marks_stride + row]
             if not hits:
                 continue
         for column in range(0, inner, LANES):
             result = spread(neutral, LANES)
             for table in range(tables):
-                for row in range(first, first + WAYS):
+                for row in range(place, last + 1, WAY_PLACES):
                     total = totals + (table * stride + row * width + column)
                     result = apply(COMBINE, result, load(total, LANES))
             write(out, place, column, inner, result, MERGE)
@@ -199,17 +204,18 @@ def direct(
             )
             if found < 0:
                 return
+            batch = from_row(updates, start)
             for i in range(found):
                 if COPIES:
-                    source = columns(updates, start + row_at(rows, i), low)[0]
+                    source = columns(batch, row_at(rows, i), low)[0]
                     copy_items(columns(out, own[i], low)[0], source, high - low)
                     continue
                 for column in range(low, high, LANES):
                     if ahead is not None:
                         ask_for(out, own[i + ahead], column, LANES)
                         if LANES > 1:
-                            ask_for(updates, start + row_at(rows, i + ahead), column, LANES)
-                    items = read(updates, start + row_at(rows, i), column, high, LANES)
+                            ask_for(batch, row_at(rows, i + ahead), column, LANES)
+                    items = read(batch, row_at(rows, i), column, high, LANES)
                     if infinity is not None:
                         # Without a NaN among the items, the choice takes one instruction.
                         if turn == 0 and count_true(apply(QUICK[0], items, infinity)) == LANES:
@@ -238,8 +244,9 @@ def widened(
         found = list_points(own, rows, points, index_step, axes, fault, length, task, owners, WRAP)
         if found < 0:
             return
+        batch = from_row(updates, start)
         for i in range(found):
-            place, item = own[i], read(updates, start + row_at(rows, i), 0, 1, 1)
+            place, item = own[i], read(batch, row_at(rows, i), 0, 1, 1)
             block = place >> shift
             before = hits[block]
             if ahead is not None and NARROW_HITS:
