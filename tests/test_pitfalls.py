@@ -21,6 +21,7 @@ from random_calls import NUMBERS
 
 import opsmith
 from opsmith.families.launch import Target
+from opsmith.runtime.arrays import dlpack
 from opsmith.runtime.plan import kernel_of
 
 
@@ -298,10 +299,10 @@ def test_running_totals_do_not_stick_in_any_variant(real_kind, shape):
     axis = int(np.argmax(shape))
     x = np.ones(shape, np.float32)
     np.moveaxis(x, axis, 0)[0] = 2**24
-    # A GPU adds a tile as a tree in float32, each of whose levels may round.
-    np.testing.assert_allclose(
-        real_kind.call("cumsum", x, axis), reference.cumsum(x, axis), rtol=2e-6
-    )
+    # A GPU rounds up to 256 times in a row within a tile, and some 20 times between tiles.
+    tolerance = 276 * 2.0**-24 if real_kind.is_gpu else 2e-6
+    actual = real_kind.call("cumsum", x, axis)
+    np.testing.assert_allclose(actual, reference.cumsum(x, axis), rtol=tolerance)
 
 
 @pytest.mark.parametrize("dtype", NUMBERS)
@@ -393,3 +394,24 @@ def test_every_variant_replays_from_a_cuda_graph_on_new_data(name):
         words(result).copy_(old)  # undoes a call in place
     graph.replay()
     assert all(map(torch.equal, map(words, replayed), expected))
+
+
+class LikeCuPy:
+    """It divides a negative byte stride by the item size as if it were unsigned."""
+
+    def __init__(self, array):
+        self.array, self.__dlpack_device__ = array, array.__dlpack_device__
+
+    def __dlpack__(self):
+        capsule = self.array.__dlpack__()
+        tensor = dlpack.DLTensor.from_address(dlpack.capsule_pointer(capsule, b"dltensor"))
+        for axis, stride in enumerate(self.array.strides):
+            tensor.strides[axis] = stride % 2**64 // self.array.itemsize
+        return capsule
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64"])
+def test_a_negative_stride_that_is_exported_as_a_huge_one(dtype):
+    y = np.zeros((2, 3), dtype)
+    opsmith.inplace_add(LikeCuPy(y[::-1, ::-2]), [0], [[1, 2]])
+    assert_matches(y, np.array([[0, 0, 0], [2, 0, 1]], dtype))

@@ -99,11 +99,14 @@ def borrow(array: Any, name: str) -> Any:
     kind = TYPE_NAMES.get(tensor.code, f"DLPack type {tensor.code} of width ")
     dtype = "bool" if tensor.code == BOOL_CODE else f"{kind}{tensor.bits}"
     address = tensor.data + tensor.byte_offset
+    # CuPy divides a negative byte stride as if it were unsigned, so the product must wrap.
+    size = max(1, tensor.bits // 8)
+    strides = tensor.strides[: tensor.ndim] if tensor.strides else None
     spec = TensorSpec(
         tensor.shape[: tensor.ndim],
         dtypes.as_dtype(dtype, f"the dtype of {name}"),
         device,
-        tensor.strides[: tensor.ndim] if tensor.strides else None,
+        strides and [ctypes.c_int64(stride * size).value // size for stride in strides],
         address % ALIGNMENT == 0,
     )
     # JAX exports its immutable arrays like any other; its `at` is how it offers updates instead.
