@@ -28,6 +28,7 @@ nav:
       - own-operators.md
   - Evidence:
       - performance.md
+      - reliability.md
   - Inside:
       - architecture.md
       - adding-an-operator.md

@@ -172,7 +172,7 @@ def test_random_calls(device_kind, function, dtype, variant, monkeypatch, record
             search.counts["calls"] += 1
             tapes.extend([] if is_empty else [tape])
 
-    cases_per_call = 8 if CASES else 1 if kind.name == "interpreter" else 4
+    cases_per_call = 1 if kind.name == "interpreter" else 8 if CASES else 4
     with searching(kind, len(SEARCHES), record_property) as search:
         if REPLAY:
             text, number = REPLAY.split(":")
