@@ -21,16 +21,14 @@ from typing import Any
 from opsmith import aclnn as aclnn
 from opsmith import graph as graph
 """
-# Where the declaration is too loose: results are lowered problems, and formulas take symbols.
+# A declaration returns problems, so it does not say what the function returns.
 RESULTS = {"top_k": "tuple[Any, Any]"}
-PARAMETERS = {"eps": "float | None"}
 
 
 def definition(name, declaration):
     parameters = []
     for own in declaration.signature.parameters.values():
-        hint = typing.get_args(own.annotation)[0]
-        hint = PARAMETERS.get(own.name) or inspect.formatannotation(hint)
+        hint = inspect.formatannotation(typing.get_args(own.annotation)[0])
         if own.kind is own.KEYWORD_ONLY and "*" not in parameters:
             parameters.append("*")
         default = "" if own.default is own.empty else f" = {own.default!r}"
