@@ -13,6 +13,7 @@ from opsmith.core.spec import dense_strides
 from opsmith.core.view import Constant, View
 from opsmith.families.combiners import SUM
 from opsmith.families.launch import (
+    WAKING_BYTES,
     Brief,
     Fixed,
     Launch,
@@ -252,7 +253,8 @@ def owners_of(scatter: Scatter, target: Target) -> int:
     row_bytes = scatter.inner * scatter.out.dtype.itemsize
     if row_bytes <= 16 and scatter.out.buffer.span <= 2 * CACHED_BYTES:
         return 1
-    return target.threads_for(scatter.at.count, 2 * row_bytes + 32)
+    # Beside long rows the points cost nothing, so those are shared as soon as any other work.
+    return target.threads_for(scatter.at.count, (4 if row_bytes >= 256 else 2) * row_bytes + 32)
 
 
 def prepared(scatter: Scatter, target: Target) -> Launches:
@@ -290,10 +292,12 @@ def applied(scatter: Scatter, target: Target, padded_lanes: int = 0) -> Launches
     out, updates = yield from both_rows(scatter, target)
     is_long = strips["width"] * dtype.itemsize > AHEAD_BYTES and strips["ahead"] is None
     is_extreme = combiner and not combiner.rounds and not scatter.base and dtype in FLOATS
+    tasks = owners * strips["strips"]
+    moved = scatter.at.count * (2 * scatter.inner * dtype.itemsize + 32)
     quick = (above, higher) if combiner and combiner.neutral < 0 else (below, lower)
     yield launch(
         "scatter.direct",
-        owners * strips["strips"],
+        Brief(tasks) if moved < 2 * WAKING_BYTES else tasks,
         out=out,
         updates=updates,
         inner=unit(scatter.inner),
@@ -320,7 +324,8 @@ def by_widening(scatter: Scatter, target: Target) -> Launches:
     blocks = cdiv(places, 1 << shift)
     room = min(blocks, scatter.at.count)
     yield from prepared(scatter, target)
-    points = yield from listing(scatter, target, owners, shift=10)
+    # A sum counts every hit, so a cache line of counts must have one owner.
+    points = yield from listing(scatter, target, owners, shift + 6 if is_sum else 10)
     hits = View.new([blocks], UINT8)
     is_far = scatter.at.count * LINE_BYTES > CACHED_BYTES
     shared = {
