@@ -91,6 +91,23 @@ def test_a_call_on_tensors_starts_no_threads_beside_pytorchs():
     assert output_of(SETUP + ON_TENSORS + CHECK + program) == "True 0"
 
 
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads through /proc")
+def test_brief_calls_are_shared_only_when_they_follow_closely():
+    program = """
+        import time
+        def threads_after(calls, pause):
+            before = len(os.listdir("/proc/self/task"))
+            for _ in range(calls):
+                result = opsmith.reverse(x[:40_000], 0)
+                if pause:
+                    time.sleep(pause)
+            assert (result == x[:40_000][::-1]).all()
+            return len(os.listdir("/proc/self/task")) - before
+        print(threads_after(5, 0.01), threads_after(5000, 0))
+    """
+    assert output_of(SETUP + program) == "0 2"
+
+
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 def test_the_default_count_respects_affinity_and_omp_num_threads():
     count = "import opsmith; print(opsmith.get_num_threads())"

@@ -144,7 +144,9 @@ class Function:
             operands = dict(zip(self.declaration.operands, given, strict=False))
             attributes = dict(zip(self.slow_attributes, given, strict=True))
             if made := shortcut(run, operands, attributes, attribute_key):
-                remember(self.shortcuts, hint, (*known, made))
+                if len(self.shortcuts) >= PLANS_PER_FUNCTION:
+                    self.shortcuts.clear()  # `remember` would wait for another thread's compile
+                self.shortcuts[hint] = (*known, made)
 
     def forget(self) -> None:
         self.plans.clear()

@@ -29,28 +29,46 @@ BATCH = 512  # points are turned into offsets so many at a time
 
 
 def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) -> Launch:
-    size = problem.out.dtype.itemsize
-    out, source, index = strides
-    row_bytes, item_step = size, None
+    size, (_, source, index) = problem.out.dtype.itemsize, strides
+    if index[-1]:
+        return rows(problem, shape, strides, size, None, target)
     is_whole = shape[-1] * size <= LONGEST_WHOLE_ROW if source[-1] == 1 else shape[-1] <= 12
-    if index[-1] == 0 and is_whole:
+    if is_whole:
+        outer = merge_axes(shape[:-1], [s[:-1] for s in strides])
         item_step = None if source[-1] == 1 else source[-1]
-        row_bytes *= shape[-1]
-        shape, (out, source, index) = merge_axes(shape[:-1], [s[:-1] for s in strides])
-    elif index[-1] == 0:
-        tasks, chunk = target.share(problem.out.size, 2 * size)
-        return launch(
-            "gather.runs",
-            tasks,
-            out=problem.out.bits(),
-            source=problem.source.bits(),
-            step=shuffled(source[-1]),
-            walk_axes=walk_table(shape, strides),
-            total=problem.out.size,
-            chunk=chunk,
-            LANES=max(16, 32 // size),
-            **problem.at.arguments(problem.strides),
-        )
+        return rows(problem, *outer, shape[-1] * size, item_step, target)
+    tasks, chunk = target.share(problem.out.size, 2 * size)
+    return launch(
+        "gather.runs",
+        tasks,
+        out=problem.out.bits(),
+        source=problem.source.bits(),
+        step=shuffled(source[-1]),
+        walk_axes=walk_table(shape, strides),
+        total=problem.out.size,
+        chunk=chunk,
+        LANES=max(16, 32 // size),
+        **problem.at.arguments(problem.strides),
+    )
+
+
+def folding(length: int, row_stride: int, step: int) -> tuple[int, int, Table]:
+    """How to read rows of `length` points as one, for a batch that starts anywhere in a row."""
+    numbers = range(cdiv(BATCH + 64, length) + 1)
+    offsets = (row * row_stride + column * step for row in numbers for column in range(length))
+    return length, row_stride, Table(tuple(offsets))
+
+
+def rows(
+    problem: Gather,
+    shape: Shape,
+    strides: list[Shape],
+    row_bytes: int,
+    item_step: int | None,
+    target: Target,
+) -> Launch:
+    """Copy `row_bytes` for each point of `shape`. A row's items may lie `item_step` apart."""
+    size, (out, source, index) = problem.out.dtype.itemsize, strides
 
     def in_bytes(steps: Shape) -> Shape:
         return tuple(step * size for step in steps)
@@ -87,16 +105,15 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
             **shared,
         )
     if has_short_rows and shape[-1] < 48 <= total // 8 and index[-2] == index[-1] * shape[-1]:
-        count, sweeps = shape[-1], False
-        starts = range(0, BATCH + count + 64, count)
-        offsets = [i // count * source[-2] + j * source[-1] for i in starts for j in range(count)]
-        folded = (count, source[-2], Table(tuple(offsets)))
-        shape, source = (*shape[:-2], shape[-2] * count), (*source[:-2], 0)
+        sweeps, folded = False, folding(shape[-1], *source[-2:])
+        shape, source = (*shape[:-2], shape[-2] * shape[-1]), (*source[:-2], 0)
         out, index = (*out[:-2], out[-1]), (*index[:-2], index[-1])
 
     tasks, chunk = target.share(total, 2 * row_bytes + 32)
     lanes = 16 if shape[-1] >= 8 or folded else 1  # so few points are not worth a batch
     is_streamed = streams(problem.out) and piece == LINE_BYTES and row_bytes % LINE_BYTES == 0
+    # A loop over single words is so short that the processor itself runs far enough ahead.
+    is_far = span > CACHED_BYTES * (16 if is_piece and piece <= 8 else 1)
     is_narrow = row_bytes <= LONGEST_STAGED_ROW and shape[-1] >= 256
     return launch(
         "gather.rows",
@@ -111,7 +128,7 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
         next_bytes=cdiv(span * lanes, shape[-1]) if sweeps else 0,
         folded=folded,
         WHOLE=piece == row_bytes,
-        PREFETCH=span > CACHED_BYTES * (16 if is_piece and piece <= 8 else 1) and lanes > 1,
+        PREFETCH=is_far and lanes > 1,
         STREAMS=is_streamed,
         STAGES=streams(problem.out) and is_narrow and span > CACHED_BYTES,
         GROUPS=is_piece and lanes > 1,
