@@ -103,6 +103,7 @@ def test_brief_calls_are_shared_only_when_they_follow_closely():
                     time.sleep(pause)
             assert (result == x[:40_000][::-1]).all()
             return len(os.listdir("/proc/self/task")) - before
+        threads_after(1, 0.01)  # the compiler may start threads of its own
         print(threads_after(5, 0.01), threads_after(5000, 0))
     """
     assert output_of(SETUP + program) == "0 2"
