@@ -247,8 +247,9 @@ def test_tracers_of_real_tensors_see_the_call():
 
     x = torch.ones(3)
     scan(x)
-    for traced in (make_fx(scan)(x), torch.jit.trace(scan, x)):
-        assert traced(2 * x).tolist() == [2, 4, 6]
+    assert make_fx(scan)(x)(2 * x).tolist() == [2, 4, 6]
+    if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has none
+        assert torch.jit.trace(scan, x)(2 * x).tolist() == [2, 4, 6]
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -63,7 +63,7 @@ class Recipe:
         return gradients.reduced(rule(dy, *[facts[n] for n in names]), *self.layouts[name])
 
 
-class Node(torch.autograd.Function):
+class Node(internals.SingleLevelFunction):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Any:
         ctx.recipe = recipe = inputs[-1]
@@ -111,7 +111,9 @@ for method in (Node.backward, Node.jvp):
 @functools.cache
 def node_type(label: str) -> Run:
     """A subclass for each operator, so that a `grad_fn` has a telling name."""
-    return internals.native_apply(type(f"Opsmith{label.title().replace('_', '')}", (Node,), {}))
+    subclass: Any = type(f"Opsmith{label.title().replace('_', '')}", (Node,), {})
+    apply: Run = subclass.apply
+    return apply
 
 
 def call(function: Function, arguments: dict[str, Any], clean: dict[str, Any]) -> Any:

@@ -16,6 +16,8 @@ without_autocast = C._DisableAutocast
 forward_gradients = forward_ad._set_fwd_grad_enabled
 # Lets an autograd function act at the current level of `torch.func`, as built-in operators do.
 at_this_level = enable_single_level_autograd_function
+# The base of such a function. Its `apply` is native, and takes half the time of `Function`'s.
+SingleLevelFunction = torch.autograd.function._SingleLevelFunction
 
 
 def swap_gradient_modes(backward: bool, forward: bool) -> tuple[bool, bool]:
@@ -56,12 +58,6 @@ def current_kernel(overload: str, key: str, passed_key: str = "") -> Callable[..
 
 def unregister(library: torch.library.Library) -> None:
     library._destroy()
-
-
-def native_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """`function.apply`, without the Python wrapper that doubles its time."""
-    apply: Callable[..., Any] = vars(C._FunctionBase)["apply"].__get__(None, function)
-    return apply
 
 
 def can_be_rewritten(tensor: torch.Tensor) -> bool:

@@ -102,6 +102,12 @@ takes("cumsum", cpu=2**14, cuda=2**14, suits=is_slow_scan)(scan(ops.cumsum))
 takes("cumprod", cpu=2**14, cuda=2**14, suits=is_slow_scan)(scan(ops.cumprod))
 
 
+@functools.cache
+def rounds_twice() -> bool:
+    """Whether a float becomes a half by way of float32, as in PyTorch 2.14 but not in 2.16."""
+    return torch.tensor(1 + 2**-11 + 2**-40, dtype=torch.float16, device="cpu").item() == 1
+
+
 def as_fill(x: Tensor, value: Any) -> Any:
     """`value` as PyTorch would store it in `x`, or None where the two might differ.
 
@@ -113,8 +119,8 @@ def as_fill(x: Tensor, value: Any) -> Any:
         return value if x.dtype in ALL and isinstance(value, int) else None
     if isinstance(value, complex) or (isinstance(value, int) and abs(value) > 2**53):
         return None
-    # PyTorch rounds to a half type by way of float32.
     is_rounded_twice = x.itemsize == 2 and abs(value) <= LARGEST_FLOAT32
+    is_rounded_twice &= isinstance(value, int) or rounds_twice()
     return ctypes.c_float(value).value if is_rounded_twice else value
 
 
