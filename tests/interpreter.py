@@ -70,6 +70,14 @@ def load_with_rubbish(self, pointers, mask, other, *settings):
     return masked_load(self, pointers, mask, other, *settings)
 
 
+def splat(self, kind, scalar):
+    """A comparison keeps its operands' type, so it would become a mask that Triton 3.9 refuses."""
+    is_truth = scalar.data.dtype == bool
+    return plain_splat(self, kind, TensorHandle(scalar.data, tl.int1) if is_truth else scalar)
+
+
+plain_splat = interpreter.InterpreterBuilder.create_splat
+interpreter.InterpreterBuilder.create_splat = splat
 masked_load = interpreter.InterpreterBuilder.create_masked_load
 interpreter.InterpreterBuilder.create_masked_load = load_with_rubbish
 warps = Warps()
