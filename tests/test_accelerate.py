@@ -1,13 +1,18 @@
 """`opsmith.accelerate`, against PyTorch's own kernels on PyTorch's own samples."""
 
+import gc
 import sys
 import threading
 import warnings
 import zlib
+from collections import deque
+from functools import partial
 
 import pytest
 import torch
 from processes import output_of
+from torch._dynamo.source import ConstantSource
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.testing import assert_close
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -28,6 +33,11 @@ REACHES = {
 }
 INFOS = [info for info in op_db if info.name in REACHES]
 DTYPES = [torch.float32, torch.bfloat16, torch.int16, torch.bool, torch.complex64]
+
+
+@pytest.fixture(params=["python", "gate"] if gate.IS_SUPPORTED else ["python"])
+def way_back(request, monkeypatch):
+    monkeypatch.setattr(gate, "IS_SUPPORTED", request.param == "gate")
 
 
 def outcome(function, sample):
@@ -88,6 +98,7 @@ def test_pytorchs_samples_give_pytorchs_results(torch_kind, info):
     assert reached >= REACHES[info.name]
 
 
+@pytest.mark.usefixtures("way_back")
 @pytest.mark.parametrize(
     "info", [info for info in INFOS if info.error_inputs_func], ids=lambda info: info.full_name
 )
@@ -231,6 +242,28 @@ def test_small_calls_never_reach_python(torch_kind):
     assert {name.removesuffix("_") for name, _ in report.rows()} == set(accelerate.NAMES)
 
 
+def test_without_a_gate_python_hands_back_small_and_declined_calls(torch_kind, monkeypatch):
+    monkeypatch.setattr(gate, "IS_SUPPORTED", False)
+    inputs = takeovers.Inputs(16, torch_kind.device)
+    numbers = torch.rand(3, dtype=torch.cdouble, device=torch_kind.device)
+    with opsmith.accelerate() as small:
+        assert all(reaches_python(partial(case, inputs)) for case in takeovers.CASES.values())
+    assert {name.removesuffix("_") for name, _ in small.rows()} == set(accelerate.NAMES)
+    with opsmith.accelerate(always=True) as declined:
+        flipped = [numbers.flip(0) for _ in range(2)]
+    assert_close(flipped, [numbers.flip(0)] * 2)
+    assert (small.calls, declined.rows()) == ({}, {("flip", torch_kind.device): [0, 2]})
+
+
+def test_the_gate_is_used_only_where_it_has_run():
+    for version in ("2.11.0+cu130", "2.13.0+cpu", "2.14.1"):
+        assert gate.has_run_on("linux", "x86_64", version)
+        assert not gate.has_run_on("linux", "aarch64", version)
+        assert not gate.has_run_on("darwin", "x86_64", version)
+    for version in ("2.12.1", "2.15.0", "2.13.0a0+git1f2e", "2.14.0.dev20260801", "2.13.0+rocm7.1"):
+        assert not gate.has_run_on("linux", "x86_64", version)
+
+
 @needs_gate
 def test_a_declined_call_reaches_python_once_and_others_are_still_taken(torch_kind):
     x = torch.rand(5, 7, device=torch_kind.device)
@@ -278,10 +311,9 @@ AT_THE_LIMIT = {
 }
 
 
-@pytest.mark.parametrize("has_gate", {False, gate.IS_SUPPORTED})
+@pytest.mark.usefixtures("way_back")
 @pytest.mark.parametrize("name", AT_THE_LIMIT)
-def test_the_least_size_is_the_same_with_and_without_a_gate(name, has_gate, monkeypatch):
-    monkeypatch.setattr(gate, "IS_SUPPORTED", has_gate)
+def test_the_least_size_is_the_same_with_and_without_a_gate(name):
     with opsmith.accelerate(name) as report:
         AT_THE_LIMIT[name](0), AT_THE_LIMIT[name](1), AT_THE_LIMIT[name](2)
     assert report.rows() == {(name, "cpu"): [1, 2]}
@@ -299,24 +331,24 @@ def test_it_works_where_compiling_is_forbidden(monkeypatch, tmp_path):
     assert output_of(program) == "16384.0 3.0\n{('cumsum', 'cpu'): [0, 2]}"
 
 
-@needs_gate
-def test_another_librarys_kernel_may_come_before_or_after():
-    def others(result):
-        library = torch.library.Library("aten", "IMPL")
-        with warnings.catch_warnings(action="ignore"):
-            library.impl("flip", lambda *_: torch.tensor(result), "CPU", allow_override=True)
-        return library
+def another_flip(result):
+    library = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings(action="ignore"):
+        library.impl("flip", lambda *_: torch.tensor(result), "CPU", allow_override=True)
+    return library
 
-    x, before = torch.ones(2), others(1)
-    try:
-        with opsmith.accelerate():
-            after = others(2)
-            found = [x.flip(0).item()]
-            after._destroy()
-            found += [x.flip(0).item(), reaches_python(lambda: x.flip(0))]
-    finally:
-        before._destroy()
-    assert found == [2, 1, False]
+
+@pytest.mark.usefixtures("way_back")
+def test_another_librarys_kernel_may_come_and_go_before_or_after():
+    x, before = torch.ones(1), another_flip(2)
+    with opsmith.accelerate():
+        after = another_flip(3)
+        found = [x.flip(0).item()]
+        for library in (after, before):
+            library._destroy()
+            found += [x.flip(0).item()]
+        assert reaches_python(lambda: x.flip(0)) != gate.IS_SUPPORTED
+    assert found == [3, 2, 1]
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
@@ -375,6 +407,119 @@ def test_a_block_may_end_while_another_thread_is_in_a_call():
         print(worker.result())
     """
     assert output_of(program) == "8.0"
+
+
+@pytest.mark.usefixtures("way_back")
+@pytest.mark.parametrize("starts_again", [False, True])
+def test_a_block_may_end_while_a_call_is_being_declined(starts_again, monkeypatch):
+    def attempt(*_):
+        reports[0].undo()  # as another thread might
+        reports.extend([opsmith.accelerate("flip")] if starts_again else [])
+
+    monkeypatch.setattr(override.Override, "attempt", attempt)
+    reports = [opsmith.accelerate("flip", always=True)]
+    try:
+        # The gate remembers what was declined, so each case has a shape that no other test has.
+        x = torch.arange(37 + starts_again).view(1, -1, 1)
+        assert x.flip(1).flatten().tolist() == x.flatten().tolist()[::-1]
+    finally:
+        reports[-1].undo()
+
+
+def test_an_interrupted_start_leaves_nothing_taken_over(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    before = torch._C._dispatch_dump_table("aten::topk")
+    monkeypatch.setattr(accelerate.OVERRIDES[-1], "install", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        opsmith.accelerate()
+    assert torch._C._dispatch_dump_table("aten::topk") == before
+    assert not any(each.reports for each in accelerate.OVERRIDES)
+
+
+def test_blocks_leave_no_objects_behind(monkeypatch):
+    def objects_after(blocks):
+        for _ in range(blocks):
+            opsmith.accelerate("flip").undo()
+        gc.collect()
+        return len(gc.get_objects())
+
+    monkeypatch.setattr(override, "GRACE_SECONDS", 0)
+    for each in accelerate.OVERRIDES:
+        monkeypatch.setattr(each, "retired", deque())
+    assert objects_after(1) > objects_after(500) - 100
+
+
+def test_a_child_may_be_forked_while_a_block_starts_and_python_may_exit_inside_one():
+    program = """
+        import atexit
+        atexit.register(lambda: print(torch.ones(2).cumsum(0)[1].item()))  # after PyTorch's own
+
+        import os, signal, threading, time, torch, opsmith
+        from opsmith.pytorch.accelerate import OVERRIDES
+
+        def slow_start():
+            started.set(), time.sleep(0.3), install()
+
+        started, install = threading.Event(), OVERRIDES[0].install
+        OVERRIDES[0].install = slow_start
+        threading.Thread(target=opsmith.accelerate, kwargs={"always": True}).start()
+        started.wait()
+        if not os.fork():
+            signal.alarm(60)
+            with opsmith.accelerate() as report:
+                torch.ones(2).cumsum(0)
+            os._exit(report.calls["cumsum"])
+        print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+    """
+    assert output_of(program).split() == ["1", "2.0"]
+
+
+def test_torch_function_sees_nothing_of_what_runs_in_a_kernel():
+    class Watched(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, *others):
+            seen.append(function)
+            return super().__torch_function__(function, *others)
+
+    seen, x = [], torch.arange(3.0).as_subclass(Watched)
+    with opsmith.accelerate(always=True) as report:
+        # As backward passes and TorchScript call it.
+        result = torch.library.get_kernel("aten::flip", "CPU").call_boxed(
+            torch.DispatchKeySet(torch.DispatchKey.CPU), x, [0]
+        )
+    assert (type(result), result.tolist(), report.calls) == (torch.Tensor, [2, 1, 0], {"flip": 1})
+    assert set(seen) <= {torch.Tensor.numel}  # without a gate, Python asks for the size
+
+
+def test_pytorch_gets_a_call_whose_workspace_does_not_fit(monkeypatch):
+    def exhaust(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(override.Override, "attempt", exhaust)
+    with opsmith.accelerate(always=True):
+        assert torch.ones(2).cumsum(0).tolist() == [1, 2]
+
+
+def test_symbolic_numbers_beside_real_tensors_count_as_their_values():
+    shapes, x = ShapeEnv(), torch.arange(3.0)
+    two = shapes.create_symintnode(shapes.create_symbol(2, ConstantSource("two")), hint=2)
+    with opsmith.accelerate(always=True):
+        assert (x.topk(two)[0].tolist(), x.masked_fill(x < 1, two).tolist()) == ([2, 1], [2, 1, 2])
+    assert opsmith.tile(x, [two]).tolist() == [0, 1, 2] * 2
+    assert torch.ops.opsmith.top_k(x, two)[0].tolist() == [2, 1]
+
+
+def test_a_block_may_stand_in_compiled_code():
+    @torch.compile(backend="aot_eager")
+    def run(x):
+        with opsmith.accelerate(always=True) as report:
+            y = x.cumsum(0)
+        return y.flip(0), report
+
+    y, report = run(torch.ones(3))
+    assert (y.tolist(), report.calls) == ([3, 2, 1], {"cumsum": 1})
 
 
 def test_an_error_ends_the_block_and_pytorchs_kernel_is_back():

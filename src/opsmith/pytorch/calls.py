@@ -19,7 +19,7 @@ from opsmith.runtime import eager, lists
 from opsmith.runtime.arguments import as_array, host_value
 from opsmith.runtime.arrays import dlpack
 from opsmith.runtime.arrays.tensor import SYMBOLS, TORCH, is_symbolic, needs_dispatcher
-from opsmith.runtime.arrays.torch_internals import overrides_functions
+from opsmith.runtime.arrays.torch_internals import is_recording, overrides_functions
 from opsmith.runtime.bridge import has_lazy_zeros
 from opsmith.runtime.eager import Function
 
@@ -31,6 +31,9 @@ def call(function: Function, given: Mapping[str, Any], is_dispatched: bool = Fal
     if overriding := list(filter(overrides_functions, given.values())):
         bound = declaration.signature.bind(**given)
         return handle_torch_function(function.call, overriding, *bound.args, **bound.kwargs)
+    if not (is_dispatched or is_recording()) and has_only_symbolic_numbers(given):
+        # Real data needs real numbers. The operator's kernel would only come back here.
+        return function.call(**{name: specialised(value) for name, value in given.items()})
     is_dispatched = is_dispatched or needs_dispatcher(declaration, given) or has_lazy_zeros(given)
     with naming(declaration.name):
         arguments = adopted(declaration, given)
@@ -44,6 +47,16 @@ def call(function: Function, given: Mapping[str, Any], is_dispatched: bool = Fal
         if is_dispatched:
             return operators.dispatch(function, clean)
         return autograd.call(function, arguments, clean)
+
+
+def has_only_symbolic_numbers(given: Mapping[str, Any]) -> bool:
+    symbolic = list(filter(is_symbolic, given.values()))
+    for value in symbolic:
+        if isinstance(value, Tensor):
+            return False
+        if isinstance(value, list | tuple):
+            symbolic += filter(is_symbolic, value)
+    return bool(symbolic)
 
 
 def call_labelled(label: str, *values: Any) -> Any:

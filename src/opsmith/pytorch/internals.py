@@ -13,6 +13,7 @@ from opsmith.runtime.arrays.torch_internals import C, has_forward_gradients
 
 below_autograd = C._AutoDispatchBelowAutograd
 without_autocast = C._DisableAutocast
+without_torch_functions = C.DisableTorchFunction
 forward_gradients = forward_ad._set_fwd_grad_enabled
 # Lets an autograd function act at the current level of `torch.func`, as built-in operators do.
 at_this_level = enable_single_level_autograd_function
@@ -56,6 +57,10 @@ def current_kernel(overload: str, key: str, passed_key: str = "") -> Callable[..
     return functools.partial(kernel.call_boxed, key_set(passed_key or key))
 
 
+def is_about_a_removed_kernel(error: RuntimeError) -> bool:
+    return "SafeKernelFunction has been invalidated" in str(error)
+
+
 def unregister(library: torch.library.Library) -> None:
     library._destroy()
 
@@ -71,6 +76,7 @@ def can_be_rewritten(tensor: torch.Tensor) -> bool:
 
 def hide_from_dynamo(function: Callable[..., Any]) -> None:
     """As `torch.compiler.disable`, without its wrapper's time or its second-long import."""
+    vars(function)["_torchdynamo_disable"] = True  # for a call from compiled code
     frames = C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))

@@ -1,18 +1,18 @@
 """Has unchanged PyTorch code run opsmith's kernels, by taking over ATen operators."""
 
-import threading
 from collections.abc import Iterable
 from typing import Any, Self
 
 import torch
 
+from opsmith.pytorch import internals
 from opsmith.pytorch.accelerate.aten import TAKEOVERS
 from opsmith.pytorch.accelerate.override import Override
+from opsmith.runtime.eager import planning
 
-KEYS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
+KEYS = ("CPU", "CUDA") if torch.version.cuda else ("CPU",)  # AMD's GPUs have that key too
 NAMES = tuple(dict.fromkeys(takeover.operator for takeover in TAKEOVERS))
 OVERRIDES = [Override(takeover, key) for takeover in TAKEOVERS for key in KEYS]
-changing = threading.Lock()
 
 
 class Report:
@@ -22,16 +22,20 @@ class Report:
         self.overrides = [o for o in OVERRIDES if o.takeover.operator in names]
         self.start = self.counters()
         self.end: list[tuple[int, int]] | None = None
-        with changing:
-            for override in self.overrides:
-                override.hold(self, always)
+        try:
+            with planning:  # which a fork waits for
+                for override in self.overrides:
+                    override.hold(self, always)
+        except BaseException:  # such as Ctrl-C: the caller gets no report to undo
+            self.undo()
+            raise
 
     def counters(self) -> list[tuple[int, int]]:
         return [override.counts() for override in self.overrides]
 
     def undo(self) -> None:
         """Give the operators back to PyTorch, except those that another report still holds."""
-        with changing:
+        with planning:
             if self.end is None:
                 self.end = self.counters()
                 for override in self.overrides:
@@ -104,3 +108,7 @@ def accelerate(
     """
     names = set(NAMES) if only is None else chosen(only, "only")
     return Report(names - chosen(exclude or (), "exclude"), always)
+
+
+for entry in (accelerate, Report.undo):
+    internals.hide_from_dynamo(entry)

@@ -10,7 +10,9 @@ Everything that opsmith knows of PyTorch's C++ classes is in this module.
 import ctypes
 import functools
 import platform
-from collections.abc import Iterator, Sequence
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -29,8 +31,15 @@ from opsmith.pytorch.accelerate.takeover import Takeover
 from opsmith.pytorch.internals import exported
 from opsmith.runtime.eager import planning
 
-# The releases whose classes have been checked. With any other, Python hands the calls back.
-IS_SUPPORTED = (2, 11) <= tuple(map(int, torch.__version__.split(".")[:2])) <= (2, 14)
+
+def has_run_on(system: str, machine: str, version: str) -> bool:
+    """Elsewhere, and in builds between releases, the classes may differ."""
+    is_known = re.fullmatch(r"2\.(11|13|14)\.\d+(\+(cpu|cu\d+))?", version) is not None
+    return is_known and (system, machine) == ("linux", "x86_64")
+
+
+# Otherwise Python hands the calls back.
+IS_SUPPORTED = has_run_on(sys.platform, platform.machine(), torch.__version__)
 
 # Positions and sizes, in words.
 FUNCTOR, ENTRY = 0, 1  # of a KernelFunction
@@ -89,9 +98,11 @@ class Gate:
             builder.reset(token)
         return bytes(native.machine().emit_object(native.llvm().parse_assembly(str(module))))
 
-    @contextmanager
-    def before_new_kernel(self) -> Iterator[None]:
-        """Stand in front of the kernel that the block registers, and pass on to the present one."""
+    def stand_before(self, register: Callable[[], None]) -> bool:
+        """Stand in front of a new kernel, and pass calls on to the present one.
+
+        Not if that too is written in Python. Its owner may remove it, which a gate would not see.
+        """
         dispatcher = WORD(exported("_ZN3c1010Dispatcher13realSingletonEv")())
         find = exported("_ZN3c1010Dispatcher17findSchemaOrThrowEPKcS2_", Handle)
         name, _, overload = f"aten::{self.takeover.overload}".encode().partition(b".")
@@ -103,11 +114,14 @@ class Gate:
 
         theirs = (ctypes.c_int64 * 2).from_address(registered(entry, dispatcher, key))
         self.state[THEIR_FUNCTOR], self.state[THEIR_ENTRY] = theirs[FUNCTOR], theirs[ENTRY]
-        yield
+        register()
         ours = (ctypes.c_int64 * 2).from_address(registered(entry, dispatcher, key))
+        if ours[ENTRY] == self.state[THEIR_ENTRY]:
+            return False
         assert self.address
         self.state[PYTHON_ENTRY], ours[ENTRY] = ours[ENTRY], self.address
         publish(entry, dispatcher, key)
+        return True
 
     def emit(self, state: Any, functor: Any, operator: Any, keys: Any, arguments: Any) -> None:
         """A call without dispatch keys comes from Python, which declines it and all like it."""

@@ -4,7 +4,6 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -13,8 +12,14 @@ from opsmith.core.errors import MissingBinary
 from opsmith.pytorch import internals
 from opsmith.pytorch.accelerate import gate
 from opsmith.pytorch.accelerate.takeover import NEVER, Takeover
+from opsmith.runtime.eager import planning
 
 GRACE_SECONDS = 60
+# What opsmith raises for a call that it cannot run now, although it might run the next one like it.
+REFUSALS = (
+    *(ImportError, MissingBinary, MemoryError, torch.OutOfMemoryError),
+    *(IndexError, TypeError, ValueError),
+)
 
 
 class Override:
@@ -25,6 +30,8 @@ class Override:
         self.gate = gate.Gate(takeover, key)
         self.reports: dict[object, bool] = {}  # with whether each wants every call taken
         self.library: torch.library.Library | None = None
+        self.original: Callable[..., Any]  # the kernel that this one hides
+        self.decline: Callable[..., Any] | None = None  # a way to it that like calls then skip
         self.retired: deque[tuple[float, Any]] = deque()  # kernels, and until when to keep them
         self.least = takeover.least[key]
         self.ours = self.theirs = 0  # of the calls that reached Python
@@ -38,66 +45,84 @@ class Override:
         self.update()
 
     def release(self, report: object) -> None:
-        del self.reports[report]
+        self.reports.pop(report, None)
         self.update()
 
     def update(self) -> None:
         self.least = 0 if any(self.reports.values()) else self.takeover.least[self.key]
         if self.reports and self.least < NEVER:
             self.gate.state[gate.LEAST] = self.least
-            self.library = self.library or self.install()
+            if not self.library:
+                self.install()
         elif self.library:
-            self.retire()
-            internals.unregister(self.library)
-            self.library = None
+            self.remove()
 
-    def retire(self) -> None:
-        """Keep the kernel alive, as another thread may be inside it, waiting for the GIL."""
+    def install(self) -> None:
+        self.original = internals.current_kernel(self.takeover.overload, self.key)
+        if not (gate.IS_SUPPORTED and self.gate.address):
+            self.register()
+        elif self.gate.stand_before(self.register):
+            self.decline = internals.current_kernel(self.takeover.overload, self.key, "Undefined")
+
+    def register(self) -> None:
+        library = torch.library.Library("aten", "IMPL")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            library.impl(self.takeover.overload, self.kernel, self.key, allow_override=True)
+        self.library = library
+
+    def remove(self) -> None:
+        """The kernel is kept alive, as another thread may be inside it, waiting for the GIL."""
         now = time.monotonic()
         while self.retired and self.retired[0][0] < now:
             self.retired.popleft()
         kernel = internals.current_kernel(self.takeover.overload, self.key)
         self.retired.append((now + GRACE_SECONDS, kernel))
+        library, self.library, self.decline = self.library, None, None
+        assert library
+        internals.unregister(library)
 
-    def install(self) -> torch.library.Library:
-        takeover, has_gate = self.takeover, gate.IS_SUPPORTED and self.gate.address
-        original = internals.current_kernel(takeover.overload, self.key)
-        decline: Callable[..., Any] | None = None  # a way back that spares like calls this trip
-
-        def kernel(*args: Any, **kwargs: Any) -> Any:
-            is_large = decline or takeover.work(*takeover.sizes(args)) >= self.least
+    def kernel(self, *args: Any, **kwargs: Any) -> Any:
+        takeover, way_back = self.takeover, self.original
+        if self.decline or takeover.work(*takeover.sizes(args)) >= self.least:
             try:
-                result = self.attempt(args, kwargs) if is_large else None
-            except (ImportError, IndexError, MemoryError, MissingBinary, TypeError, ValueError):
+                result = self.attempt(args, kwargs)
+            except REFUSALS:
                 pass
             else:
                 if result is not None:
                     self.ours += 1
                     return result
-                if decline:
-                    return decline(*args, **kwargs)
-            self.theirs += 1
-            return original(*args, **kwargs)
+                way_back = self.decline or way_back
+        self.theirs += way_back is self.original  # the gate counts the others
+        try:
+            return way_back(*args, **kwargs)
+        except RuntimeError as error:
+            if not internals.is_about_a_removed_kernel(error):
+                raise
+        return self.instead_of(way_back)(*args, **kwargs)
 
-        internals.hide_from_dynamo(kernel)
-        library = torch.library.Library("aten", "IMPL")
-        with (
-            warnings.catch_warnings(),
-            self.gate.before_new_kernel() if has_gate else nullcontext(),
-        ):
-            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            library.impl(takeover.overload, kernel, self.key, allow_override=True)
-        if has_gate:
-            decline = internals.current_kernel(takeover.overload, self.key, "Undefined")
-        return library
+    def instead_of(self, removed: Callable[..., Any]) -> Callable[..., Any]:
+        """Another thread has ended the block, or another library has taken its kernel away."""
+        with planning:
+            if not self.library:
+                return internals.current_kernel(self.takeover.overload, self.key)
+            if removed is self.original:
+                self.remove()
+                self.install()
+            return self.original
 
     def attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """opsmith's result, or None. Autograd has seen the call already, and must not again."""
-        suits = self.takeover.suits
-        if self.least and suits and not suits(*args):
-            return None
-        modes = internals.swap_gradient_modes(False, False)
-        try:
-            return self.takeover.run(*args, **kwargs)
-        finally:
-            internals.swap_gradient_modes(*modes)
+        """opsmith's result, or None. Autograd and `__torch_function__` have had their turn."""
+        with internals.without_torch_functions():
+            suits = self.takeover.suits
+            if self.least and suits and not suits(*args):
+                return None
+            modes = internals.swap_gradient_modes(False, False)
+            try:
+                return self.takeover.run(*args, **kwargs)
+            finally:
+                internals.swap_gradient_modes(*modes)
+
+
+internals.hide_from_dynamo(Override.kernel)
