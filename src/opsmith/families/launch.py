@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -39,6 +39,8 @@ class Target:
     cores: int  # CPU threads, or GPU multiprocessors
     # If set, a problem takes its general variant unless this holds for all its tuned launches.
     is_prebuilt: Callable[[Launch], bool] | None = None
+    # Set for a general variant. A tuned tiling that it borrows must then keep to one kernel.
+    is_borrowed: bool = False
 
     def general(self) -> Target:
         """The same target, for general variants only."""
@@ -146,13 +148,13 @@ def general_variant(name: str) -> Callable[[Tiling[P]], Tiling[P]]:
             if target.is_prebuilt is None:
                 return tuned(problem, target)
             if target.is_prebuilt is not never:
-                launches = list(tuned(problem, target))
+                launches = list(tuned(problem, replace(target, is_borrowed=False)))
                 if all(map(target.is_prebuilt, launches)):
                     return iter(launches)
             general: Tiling[P] = getattr(
                 importlib.import_module(f"opsmith.families.general.{module}"), function
             )
-            return general(problem, target)
+            return general(problem, replace(target, is_borrowed=True))
 
         return tile
 

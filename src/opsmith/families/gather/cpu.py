@@ -92,6 +92,7 @@ def rows(
     is_covered = span <= min(CACHED_BYTES, 2 * LINE_BYTES * shape[-1]) and shape[-1] >= 8
     sweeps, folded = has_tables and source[-2] and is_covered, None
     has_short_rows = len(shape) > 1 and shape[-1] <= BATCH and not (sweeps and span > TINY_TABLE)
+    has_short_rows &= not target.is_borrowed
     if has_short_rows and is_piece and not any(index[:-1]) and not source[-1]:
         tasks, chunk = target.share(total // shape[-1], shape[-1] * (2 * piece + 24))
         return launch(
@@ -110,10 +111,11 @@ def rows(
         out, index = (*out[:-2], out[-1]), (*index[:-2], index[-1])
 
     tasks, chunk = target.share(total, 2 * row_bytes + 32)
-    lanes = 16 if shape[-1] >= 8 or folded else 1  # so few points are not worth a batch
+    lanes = 16 if shape[-1] >= 8 or folded or target.is_borrowed else 1  # too few for a batch
     is_streamed = streams(problem.out) and piece == LINE_BYTES and row_bytes % LINE_BYTES == 0
     # A loop over single words is so short that the processor itself runs far enough ahead.
     is_far = span > CACHED_BYTES * (16 if is_piece and piece <= 8 else 1)
+    is_long = row_bytes >= 8 * LINE_BYTES and item_step is None and not target.is_borrowed
     is_narrow = row_bytes <= LONGEST_STAGED_ROW and shape[-1] >= 256
     return launch(
         "gather.rows",
@@ -132,7 +134,7 @@ def rows(
         STREAMS=is_streamed,
         STAGES=streams(problem.out) and is_narrow and span > CACHED_BYTES,
         GROUPS=is_piece and lanes > 1,
-        ALIGNS=row_bytes >= 8 * LINE_BYTES and item_step is None and not is_streamed,
+        ALIGNS=is_long and not is_streamed,
         LANES=lanes,
         **shared,
     )
