@@ -30,7 +30,7 @@ def test_ops_lists_dtypes_by_target():
         ["float16", "float32"],
         [],
     )
-    lines = invoke("ops", "Logit", "shrink", "--chip", "Atlas A2", "--dtype", "bfloat16").output
+    lines = invoke("ops", "Logit", "shrink", "--chip", "Atlas A2", "--dtype", "bf16").output
     assert lines.splitlines()[1:] == ["logit     float16, bfloat16, float32  ascend910b"]
 
 
@@ -56,6 +56,9 @@ def test_explain_prints_the_plan(arguments):
     [
         (["explain", "logti"], "did you mean logit?"),
         (["explain", "logit", "f32[3"], "cannot read"),
+        (["explain", "cumsum", "f32[3]", "--axis", "0"], "no option --axis; give a parameter as"),
+        (["explain", "cumsum", "f32[3]", "dim=0"], "'dim'; it takes x, axis, exclusive, reverse"),
+        (["explain", "own.py"], "as own.py:NAME"),
         (["explain", "logit", "complex64[3]"], "dtype is complex64"),
         (["explain", "cumsum", "f32[3]", "1"], "axis is 1"),
         (["explain", "shrink", "f32[3]", "--chip", "Atlas A3"], "chips that do: ascend950"),
@@ -64,6 +67,7 @@ def test_explain_prints_the_plan(arguments):
         (["build", "nowhere.py:own", "-o", "out"], "No such file"),
         (["build", "math:exp", "-o", "out"], "must be an opsmith operator"),
         (["build", "logit", "-o", __file__], "is not a folder"),
+        (["build", "logit", "-o", f"{__file__}/bundle"], "cannot write to"),
     ],
 )
 def test_a_bad_call_is_one_line(arguments, message, tmp_path, monkeypatch):
@@ -128,6 +132,8 @@ def test_a_bad_option_is_one_line(options, message):
         (["bench", "--plot", "missing/chart.png"], "cannot write missing/chart.png"),
         (["bench", "--plot", "--seconds", "0"], "--seconds above 0"),
         (["bench", "--plot", "a.png", "--json", "a.png"], "the same file"),
+        (["bench", "--json", "top_k"], "filters before --json"),
+        (["bench", "--from", GPU, "--from", GPU, "--json"], "takes one --from"),
         (["bench", "--accelerate", "--sweep", "0"], "--accelerate takes no --sweep"),
         (["bench", "--from", GPU, "--threads", "1"], "--from takes no --threads"),
         (["bench", "--from", "nowhere.json", "--plot"], "nowhere.json: No such file"),
@@ -165,6 +171,21 @@ def test_saved_results_are_shown_again_and_a_later_format_is_refused(tmp_path):
     assert "has format 2" in invoke("bench", "--from", tmp_path / "later.json").stderr
 
 
+def test_saved_results_are_filtered_into_json_but_not_over_their_file(tmp_path):
+    path = tmp_path / "scans.json"
+    assert invoke("bench", "scan/", "--from", GPU, "--json", path).exit_code == 0
+    saved, whole = json.loads(path.read_text()), json.loads(GPU.read_text())
+    assert (len(saved["cases"]), saved["versions"]) == (8, whole["versions"])
+    assert json.loads(invoke("bench", "--from", path, "--json").stdout) == saved
+    assert "is read by this run" in invoke("bench", "rows", "--from", path, "--json", path).stderr
+    assert json.loads(path.read_text()) == saved
+
+
+@pytest.mark.parametrize("option", ["--json", "--plot"])
+def test_a_short_option_is_not_taken_for_a_file(option):
+    assert invoke("bench", option, "-h").stdout.startswith("Usage:")
+
+
 @pytest.mark.parametrize(
     ("missing", "arguments", "extra"),
     [
@@ -172,6 +193,7 @@ def test_saved_results_are_shown_again_and_a_later_format_is_refused(tmp_path):
         ("torch", ["bench", "--accelerate"], "torch"),
         ("torch", ["bench", "--peers", "eager"], "torch"),
         ("torch", ["bench", "--kind", "torch"], "torch"),
+        ("torch", ["bench", "--device", "cuda"], "torch"),
         ("torch", ["bench", "train"], "torch"),
         ("google", ["explain", str(ROOT / "tests/data/mindir/topk.mindir")], "graph"),
     ],

@@ -23,7 +23,9 @@ def choose_device(device: str | None) -> str:
         if torch.cuda.is_available():
             return "cuda"
     if device == "cuda":
-        raise ValueError(f"no GPU found; using one takes a CUDA driver and {NEEDS_PYTORCH}")
+        if not installed("torch"):
+            raise ValueError(f"--device cuda {NEEDS_PYTORCH}")
+        raise ValueError("no GPU found; it takes a CUDA driver and a CUDA build of PyTorch")
     return "cpu"
 
 

@@ -18,7 +18,7 @@ class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         defaults, whole = {"--json": "-", "--plot": "speedups.png"}, []
         for word, following in zip(args, [*args, "--"][1:], strict=True):
-            is_bare = word in defaults and following.startswith("--")
+            is_bare = word in defaults and following.startswith("-") and following != "-"
             whole += [word, defaults[word]] if is_bare else [word]
         return super().parse_args(ctx, whole)
 
@@ -117,7 +117,9 @@ def bench(
 
     filters = filters or []
     if saved:
-        refuse_others(ctx, "--from", "--plot")
+        refuse_others(ctx, "--from", "--plot", "--json")
+        if output and len(saved) > 1:
+            raise ValueError("--json holds one run, so it takes one --from")
     if accelerate:
         refuse_others(ctx, "--accelerate", "--device", "--threads", "--seconds", "--json")
     if not 0 <= seconds < math.inf:
@@ -128,10 +130,14 @@ def bench(
         raise ValueError("--draws, --draw and --max-bytes need --sweep SEED")
     if plot and output and plot.resolve() == output.resolve():
         raise ValueError("--plot and --json name the same file")
+    if output and output != races.STDOUT and not output.suffix:  # most likely meant as a filter
+        raise ValueError(
+            f"--json is {str(output)!r}; give a file such as out.json, and filters before --json"
+        )
 
     with races.concluding(plot, saved or []) as records:
         if saved:
-            records += races.read(saved, filters, is_shown=not plot)
+            records += races.read(saved, filters, output, is_shown=not plot)
             return
         place = selection.choose_device(device and device.value)
         if threads is not None:

@@ -41,7 +41,7 @@ def build(
         Path | None,
         Option(
             metavar="DIR",
-            help="Rebuild a bundle of any earlier opsmith as it was built; in place, without -o.",
+            help="Rebuild a bundle that an earlier opsmith built. In place, unless -o is given.",
         ),
     ] = None,
     tuned: Annotated[
@@ -70,7 +70,7 @@ def build(
     """Compile operators ahead of time into a bundle. No device is needed.
 
     For a chip it writes the configs and lowers the kernels as far as Ascend's compiler goes
-    without CANN. Exits with 1 if a kernel fails to lower for another reason than float64.
+    without CANN. Exits with 1 if a kernel fails to lower for a reason other than float64.
 
     \b
     opsmith build cumsum top_k --target cpu --target sm_90 -o bundle
@@ -188,7 +188,7 @@ class Task:
                 raise ValueError(f"{self.old.path} has kernels from Ascend's compiler: {hint}")
             self.notices.append(f"Without Ascend's compiler only the configs were written: {hint}")
         nearest = next(path for path in (place.path, *place.path.parents) if path.exists())
-        if not os.access(nearest, os.W_OK):
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
             raise ValueError(f"cannot write to {nearest}; give another folder with -o")
 
     def run(self, jobs: int) -> dict[str, Any]:

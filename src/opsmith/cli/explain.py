@@ -57,6 +57,8 @@ def plan_of(
     with naming(declaration.name):
         for text in arguments:
             name, _, value = text.rpartition("=")
+            if not name and text.startswith("--"):
+                raise ValueError(f"there is no option {text}; give a parameter as NAME=VALUE")
             if (name := name.strip().lstrip("-")) in named:
                 raise ValueError(f"{name} is given twice")
             if name:
@@ -65,7 +67,12 @@ def plan_of(
                 positional.append(value_of(value, device))
         if "device" in declaration.attributes:
             named.setdefault("device", device)
-        given = declaration.signature.bind(*positional, **named)
+        try:
+            given = declaration.signature.bind(*positional, **named)
+        except TypeError as error:
+            raise TypeError(
+                f"{error}; it takes {', '.join(declaration.signature.parameters)}"
+            ) from None
         given.apply_defaults()
         return planned(declaration, given.arguments, chip)
 
@@ -103,6 +110,8 @@ def explain(
     opsmith explain masked_fill 'bf16[4,128]' 'bool[128]' -1 --chip ascend910b
     opsmith explain model.mindir
     """
+    if function.endswith(".py"):
+        raise ValueError(f"name an operator of that file, as {function}:NAME")
     is_file = Path(function).suffix or "/" in function or Path(function).is_file()
     if is_file and not re.fullmatch(r".+:\w+|opsmith\.\w+", function):
         if arguments or device or chip:
@@ -138,7 +147,8 @@ def show(plan: Plan) -> None:
     rows += [(f"input {name}", spec) for name, spec in plan.inputs.items()]
     rows += [("output", spec) for spec in plan.outputs]
     rows += [("workspace", f"{plan.workspace_size} bytes"), ("tiling key", plan.tiling_key)]
-    common.print_table([*rows, ("tiling data", f"{len(tiling['launches'])} launches")])
+    count = len(tiling["launches"])
+    common.print_table([*rows, ("tiling data", "1 launch" if count == 1 else f"{count} launches")])
     for launch in tiling["launches"]:
         typer.echo(f"\n{launch['kernel']}, grid {launch['grid']}")
         given = [(f"  {name}", v) for name, v in launch["arguments"].items() if v is not None]

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from opsmith.cli import common
+from opsmith.cli.explain import dtype_name
 from opsmith.core import dtypes
 
 
@@ -41,7 +42,7 @@ def ops(
 
     chosen = [*map(common.operator_named, functions or [])] or common.built_in().values()
     targets = [contents.find_target(name) for name in target or contents.target_names()]
-    wanted = dtype and dtypes.as_dtype(dtype, "--dtype")
+    wanted = dtype and dtypes.as_dtype(dtype_name(dtype), "--dtype")
     table: dict[str, dict[str, list[str]]] = {}
     for declaration in chosen:
         for found, chip in targets:

@@ -44,9 +44,9 @@ def concluding(path: Path | None, sources: Sequence[Path]) -> Iterator[list[Reco
         raise typer.Exit(1)
 
 
-def save(content: Any, output: Path | None) -> None:
+def save(content: Any, output: Path | None, keep: Sequence[Path] = ()) -> None:
     if output and output != STDOUT:
-        with replacing(output) as file:
+        with replacing(output, keep) as file:
             file.write(json.dumps(content, indent=1).encode() + b"\n")
 
 
@@ -55,13 +55,19 @@ def show(results: Record) -> None:
         typer.echo(printable(line))
 
 
-def read(paths: Sequence[Path], filters: Sequence[str], is_shown: bool) -> list[Record]:
+def read(
+    paths: Sequence[Path], filters: Sequence[str], output: Path | None, is_shown: bool
+) -> list[Record]:
     records = [record.load(path) for path in paths]
     names = list(dict.fromkeys(case.name for each in records for case in each.cases))
     chosen = selection.matching(names, filters, "case")
     for each in records:
         each.cases = [case for case in each.cases if case.name in chosen]
-        if is_shown:
+        if output == STDOUT:
+            print_json(each.content())
+        elif output:
+            save(each.content(), output, keep=paths)
+        elif is_shown:
             show(each)
     return records
 
