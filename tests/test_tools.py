@@ -31,13 +31,19 @@ opsmith.top_k([1])
 opsmith.logit([0.5], eps="small")
 opsmith.cumsum([1], dim=0)
 opsmith.cumsun([1])
+class Scalar:  # as NumPy's are
+    def __index__(self) -> int: return 1
+    def __float__(self) -> float: return 1.0
+opsmith.top_k([1], Scalar())
+opsmith.tile([1], [Scalar()])
+opsmith.logit([0.5], Scalar())
 """
     # The stub alone, since following its imports would check all of PyTorch.
     shutil.copy(stub.PATH, tmp_path / "opsmith.pyi")
     (tmp_path / "calls.py").write_text(calls)
     options = "--config-file=", "--no-site-packages", "--cache-dir", tmp_path / "cache"
     printed = run_python("-m", "mypy", *options, tmp_path / "calls.py").stdout
-    assert re.findall(r"calls.py:(\d): error", printed) == ["4", "5", "6", "7"], printed
+    assert re.findall(r"calls.py:(\d+): error", printed) == ["4", "5", "6", "7"], printed
 
 
 def test_the_reference_has_every_function_once_and_its_calls_run():

@@ -4,6 +4,7 @@ The public functions are made at run time, so an editor finds them only in this 
 """
 
 import inspect
+import re
 import subprocess
 import sys
 import typing
@@ -15,24 +16,27 @@ from opsmith.cli.common import built_in
 PATH = Path(__file__).parents[1] / "src/opsmith/__init__.pyi"
 HEAD = """\
 # Written by tools/stub.py from the declarations in ops/.
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, SupportsFloat, SupportsIndex
 
 from opsmith import aclnn as aclnn
 from opsmith import graph as graph
 """
 # A declaration returns problems, so it does not say what the function returns.
 RESULTS = {"top_k": "tuple[Any, Any]"}
+# A declaration sees converted attributes. Callers may also give NumPy's scalars, arrays or tensors.
+WIDER = {"int": "SupportsIndex", "float": "SupportsFloat", "collections.abc.Sequence": "Iterable"}
 
 
 def definition(name, declaration):
     parameters = []
     for own in declaration.signature.parameters.values():
         hint = inspect.formatannotation(typing.get_args(own.annotation)[0])
+        hint = re.sub(r"[\w.]+", lambda word: WIDER.get(word[0], word[0]), hint)
         if own.kind is own.KEYWORD_ONLY and "*" not in parameters:
             parameters.append("*")
         default = "" if own.default is own.empty else f" = {own.default!r}"
-        parameters.append(f"{own.name}: {hint.replace('collections.abc.', '')}{default}")
+        parameters.append(f"{own.name}: {hint}{default}")
     docstring = inspect.getdoc(getattr(opsmith, name)).replace("\n", "\n    ")
     ending = "\n    " * ("\n" in docstring)
     heading = f"def {name}({', '.join(parameters)}) -> {RESULTS.get(name, 'Any')}:"

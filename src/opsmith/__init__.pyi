@@ -1,6 +1,6 @@
 # Written by tools/stub.py from the declarations in ops/.
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, SupportsFloat, SupportsIndex
 
 from opsmith import aclnn as aclnn
 from opsmith import graph as graph
@@ -53,26 +53,26 @@ __all__ = [
 ]
 __version__: str
 
-def cumprod(x: Any, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Any:
+def cumprod(x: Any, axis: SupportsIndex = 0, exclusive: bool = False, reverse: bool = False) -> Any:
     """Running products along `axis`, in `x`'s dtype.
 
     `exclusive` leaves each item out of its own product; `reverse` runs from the far end.
     """
 
-def cumsum(x: Any, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Any:
+def cumsum(x: Any, axis: SupportsIndex = 0, exclusive: bool = False, reverse: bool = False) -> Any:
     """Running sums along `axis`, in `x`'s dtype.
 
     `exclusive` leaves each item out of its own sum; `reverse` runs from the far end.
     """
 
-def gather(x: Any, indices: Any, axis: int = 0, batch_dims: int = 0) -> Any:
+def gather(x: Any, indices: Any, axis: SupportsIndex = 0, batch_dims: SupportsIndex = 0) -> Any:
     """The slices of `x` that `indices` names along `axis`.
 
     The first `batch_dims` axes of both are walked together. The result has the shape
     `x.shape[:axis] + indices.shape[batch_dims:] + x.shape[axis + 1:]`.
     """
 
-def gather_d(x: Any, dim: int, index: Any) -> Any:
+def gather_d(x: Any, dim: SupportsIndex, index: Any) -> Any:
     """One item of `x` per item of `index`: with dim=1, y[i, j, k] = x[i, index[i, j, k], k]."""
 
 def gather_nd(x: Any, indices: Any) -> Any:
@@ -81,7 +81,7 @@ def gather_nd(x: Any, indices: Any) -> Any:
     With K coordinates the result has the shape `indices.shape[:-1] + x.shape[K:]`.
     """
 
-def in_top_k(predictions: Any, targets: Any, k: int) -> Any:
+def in_top_k(predictions: Any, targets: Any, k: SupportsIndex) -> Any:
     """For each row, whether fewer than `k` scores rank strictly above its target's.
 
     A target outside the row, or whose score is not finite, gives False.
@@ -96,14 +96,14 @@ def inplace_sub(x: Any, indices: Any, v: Any) -> Any:
 def inplace_update(x: Any, indices: Any, v: Any) -> Any:
     """Write `v[j]` to row `indices[j]` of `x` itself, and return `x`. The last duplicate wins."""
 
-def logit(x: Any, eps: float | None = None) -> Any:
+def logit(x: Any, eps: SupportsFloat | None = None) -> Any:
     """ln(z / (1 - z)), where z is `x` held within [eps, 1 - eps].
 
     With no `eps` or a negative one, z is `x`: 0 gives -inf, 1 gives inf, and values outside
     [0, 1] give NaN.
     """
 
-def logit_grad(x: Any, dy: Any, eps: float | None = None) -> Any:
+def logit_grad(x: Any, dy: Any, eps: SupportsFloat | None = None) -> Any:
     """The gradient of `logit`: dy / (x (1 - x)).
 
     It is 0 outside [eps, 1 - eps]; with no `eps` or a negative one, it is NaN outside [0, 1].
@@ -118,10 +118,10 @@ def masked_fill(x: Any, mask: Any, value: Any) -> Any:
 
 def one_hot(
     indices: Any,
-    depth: int,
+    depth: SupportsIndex,
     on_value: Any = 1.0,
     off_value: Any = 0.0,
-    axis: int = -1,
+    axis: SupportsIndex = -1,
     *,
     dtype: Any = None,
 ) -> Any:
@@ -141,7 +141,7 @@ def range(start: Any, limit: Any, delta: Any = 1, *, dtype: Any = None, device: 
 def reverse(x: Any, axis: Any) -> Any:
     """`x` flipped along an axis or a list of distinct axes."""
 
-def scatter_nd(indices: Any, updates: Any, shape: Sequence[int]) -> Any:
+def scatter_nd(indices: Any, updates: Any, shape: Iterable[SupportsIndex]) -> Any:
     """Zeros of `shape`, plus `updates` at the coordinates in `indices`. Duplicates add up."""
 
 def scatter_nd_add(x: Any, indices: Any, updates: Any) -> Any:
@@ -150,22 +150,22 @@ def scatter_nd_add(x: Any, indices: Any, updates: Any) -> Any:
 def select(condition: Any, x1: Any, x2: Any) -> Any:
     """`x1` where `condition` is true, else `x2`. All three broadcast together."""
 
-def shrink(x: Any, lambd: float = 0.5, bias: float = 0.0) -> Any:
+def shrink(x: Any, lambd: SupportsFloat = 0.5, bias: SupportsFloat = 0.0) -> Any:
     """x - bias above `lambd`, x + bias below -`lambd`, else 0. NaN stays NaN."""
 
-def slice(x: Any, offsets: Sequence[int], size: Sequence[int]) -> Any:
+def slice(x: Any, offsets: Iterable[SupportsIndex], size: Iterable[SupportsIndex]) -> Any:
     """The block of `x` that starts at `offsets`. A size of -1 takes the rest of its axis."""
 
 def strided_slice(
     x: Any,
-    begin: Sequence[int],
-    end: Sequence[int],
-    strides: Sequence[int],
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
+    begin: Iterable[SupportsIndex],
+    end: Iterable[SupportsIndex],
+    strides: Iterable[SupportsIndex],
+    begin_mask: SupportsIndex = 0,
+    end_mask: SupportsIndex = 0,
+    ellipsis_mask: SupportsIndex = 0,
+    new_axis_mask: SupportsIndex = 0,
+    shrink_axis_mask: SupportsIndex = 0,
 ) -> Any:
     """A copy of a NumPy subscript of `x`. Bit i of each mask describes entry i of the lists.
 
@@ -175,60 +175,60 @@ def strided_slice(
 
 def strided_slice_grad(
     dy: Any,
-    shape: Sequence[int],
-    begin: Sequence[int],
-    end: Sequence[int],
-    strides: Sequence[int],
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
+    shape: Iterable[SupportsIndex],
+    begin: Iterable[SupportsIndex],
+    end: Iterable[SupportsIndex],
+    strides: Iterable[SupportsIndex],
+    begin_mask: SupportsIndex = 0,
+    end_mask: SupportsIndex = 0,
+    ellipsis_mask: SupportsIndex = 0,
+    new_axis_mask: SupportsIndex = 0,
+    shrink_axis_mask: SupportsIndex = 0,
 ) -> Any:
     """Zeros of `shape`, with `dy` written to the slice that `strided_slice` would read."""
 
 def strided_slice_v2(
     x: Any,
-    begin: Sequence[int],
-    end: Sequence[int],
-    axes: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
+    begin: Iterable[SupportsIndex],
+    end: Iterable[SupportsIndex],
+    axes: Iterable[SupportsIndex] | None = None,
+    strides: Iterable[SupportsIndex] | None = None,
+    begin_mask: SupportsIndex = 0,
+    end_mask: SupportsIndex = 0,
+    ellipsis_mask: SupportsIndex = 0,
+    new_axis_mask: SupportsIndex = 0,
+    shrink_axis_mask: SupportsIndex = 0,
 ) -> Any:
     """`strided_slice` with optional strides, and entries that may name their `axes`.
 
     With `axes`, the other axes are taken whole and bit i of each mask describes axis i.
     """
 
-def tile(x: Any, multiples: Sequence[int]) -> Any:
+def tile(x: Any, multiples: Iterable[SupportsIndex]) -> Any:
     """`x` repeated whole along each axis. The shorter of shape and multiples gains leading 1s."""
 
 def top_k(
-    x: Any, k: int, sorted: bool = True, dim: int = -1, largest: bool = True
+    x: Any, k: SupportsIndex, sorted: bool = True, dim: SupportsIndex = -1, largest: bool = True
 ) -> tuple[Any, Any]:
     """The `k` best items along `dim`, best first, as (values, int64 indices).
 
     Ties go to the lower index and NaN is greatest. `sorted=False` allows any order.
     """
 
-def unsorted_segment_max(x: Any, segment_ids: Any, num_segments: int) -> Any:
+def unsorted_segment_max(x: Any, segment_ids: Any, num_segments: SupportsIndex) -> Any:
     """The maximum of the rows of `x` that have each id, or the lowest finite value.
 
     Negative ids are dropped. NaN propagates.
     """
 
-def unsorted_segment_min(x: Any, segment_ids: Any, num_segments: int) -> Any:
+def unsorted_segment_min(x: Any, segment_ids: Any, num_segments: SupportsIndex) -> Any:
     """The minimum of the rows of `x` that have each id, or the highest finite value.
 
     Negative ids are dropped. NaN propagates.
     """
 
-def unsorted_segment_prod(x: Any, segment_ids: Any, num_segments: int) -> Any:
+def unsorted_segment_prod(x: Any, segment_ids: Any, num_segments: SupportsIndex) -> Any:
     """The product of the rows of `x` that have each id, or 1. Negative ids are dropped."""
 
-def unsorted_segment_sum(x: Any, segment_ids: Any, num_segments: int) -> Any:
+def unsorted_segment_sum(x: Any, segment_ids: Any, num_segments: SupportsIndex) -> Any:
     """The sum of the rows of `x` that have each id, or 0. Negative ids are dropped."""
