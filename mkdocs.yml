@@ -22,10 +22,10 @@ nav:
       - reference.md
       - names.md
       - pytorch.md
-      - graphs.md
+      - own-operators.md
       - plans.md
       - bundles.md
-      - own-operators.md
+      - graphs.md
   - Evidence:
       - performance.md
       - reliability.md

@@ -1,7 +1,7 @@
 """The operator reference, in Markdown.
 
 Signatures, formulas, dtypes and chips come from the declarations. docs/reference.toml adds each
-gradient and some calls, which are run here, so that the results and messages are today's.
+gradient and some calls, which are run here, so that the results and messages cannot go stale.
 """
 
 import inspect
@@ -34,7 +34,7 @@ def grouped(pairs):
 
 def on_chips(declaration):
     if declaration.name not in chips.DEFINED:
-        return "Each allows all these dtypes"
+        return "Every chip allows all these dtypes"
     return grouped((chip.unit, names_of(dtypes_on(declaration, chip))) for chip in chips.CHIPS)
 
 
