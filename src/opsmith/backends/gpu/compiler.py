@@ -22,6 +22,8 @@ OPTIONS = {
     "enable_fp_fusion": False,  # formulas say where they want an FMA
 }
 
+INLINE_ATOMIC = re.compile(r"@p (?:atom|red\.shared\.add)\.")
+
 
 def entry(arguments: Block, KERNEL: Const, OVERLAP: Const) -> None:
     if OVERLAP:
@@ -76,11 +78,18 @@ def run_stages(source: ASTSource, target: GPUTarget, settings: dict[str, Any]) -
     hooks = backend.get_codegen_implementation(options), backend.get_module_map()
     module = source.make_ir(target, options, *hooks, context)
     facts = {"target": target, **vars(options)}
+    atomics = {}
     for name, stage in stages.items():
         module = stage(module, facts)
-        facts[name] = (
-            module if isinstance(module, str | bytes) else None
-        )  # modules die with context
+        if isinstance(module, str | bytes):
+            facts[name] = module
+        else:
+            atomics[name] = len(INLINE_ATOMIC.findall(module.str_nodebug()))
+    # Triton may repeat inline assembly to have its result in two layouts, side effects and all.
+    if atomics["ttgir"] > atomics["ttir"]:
+        raise RuntimeError(
+            f"Triton {triton.__version__} has duplicated an atomic in {facts['name']}"
+        )
     return facts
 
 
