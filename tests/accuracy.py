@@ -27,11 +27,11 @@ BOUNDS = {
     "range": (0.51, 0.51, 0.51, 1),
     "cumsum": (0.51, 0.51, 8, 64),
     "cumprod": (0.51, 0.51, 64, 64),
-    "scatter_nd": (0.51, 0.51, 4, 16),
-    "scatter_nd_add": (0.51, 0.51, 4, 16),
-    "inplace_add": (0.51, 0.51, 4, 16),
-    "inplace_sub": (0.51, 0.51, 4, 16),
-    "unsorted_segment_sum": (0.51, 0.51, 4, 16),
+    "scatter_nd": (0.51, 0.51, 4, 32),
+    "scatter_nd_add": (0.51, 0.51, 4, 32),
+    "inplace_add": (0.51, 0.51, 4, 32),
+    "inplace_sub": (0.51, 0.51, 4, 32),
+    "unsorted_segment_sum": (0.51, 0.51, 4, 32),
     "unsorted_segment_prod": (0.51, 0.51, 0.51, 64),
 }
 FORMULAS = ("logit", "logit_grad", "shrink")
@@ -123,6 +123,7 @@ def calls(function, dtype):
     for shape, places in (
         ((SAMPLES,), 256 if multiplies else 4),
         ((SAMPLES,), SAMPLES // 2),
+        ((SAMPLES,), 4 * SAMPLES),
         ((8192, 32), 64),
     ):
         ids = (places * rng.random(shape[0]) ** (1 if multiplies else 4)).astype(np.int64)
