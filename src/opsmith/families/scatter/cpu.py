@@ -70,7 +70,7 @@ def tile(scatter: Scatter, target: Target) -> Launches:
         yield from (directly if is_direct else by_sorting)(scatter, target)
     elif is_busy or (is_short and places <= most_places_copied(scatter)):
         yield from in_wide_copy(scatter, target)
-    elif inner <= 2 and places <= 256 * count:
+    elif inner <= 2 and places <= most_places_widened(scatter):
         yield from by_widening(scatter, target)
     else:
         yield from by_sorting(scatter, target)
@@ -85,6 +85,12 @@ def most_places_copied(scatter: Scatter) -> int:
     if scatter.inner > 2:
         return 32 * scatter.at.count // scatter.inner
     return (2 if is_single_sum(scatter) else 4) * scatter.at.count
+
+
+def most_places_widened(scatter: Scatter) -> int:
+    """Past this, sorting is quicker than widening a whole block in memory for a lone hit."""
+    is_cheap = is_single_sum(scatter) or scatter.at.places * 8 <= 32 * CACHED_BYTES
+    return (256 if is_cheap else 16) * scatter.at.count
 
 
 def needs_wider(scatter: Scatter, target: Target) -> bool:
