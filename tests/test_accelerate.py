@@ -247,7 +247,9 @@ def test_without_a_gate_python_hands_back_small_and_declined_calls(torch_kind, m
     inputs = takeovers.Inputs(16, torch_kind.device)
     numbers = torch.rand(3, dtype=torch.cdouble, device=torch_kind.device)
     with opsmith.accelerate() as small:
-        assert all(reaches_python(partial(case, inputs)) for case in takeovers.CASES.values())
+        cases = takeovers.CASES.items()
+        left_alone = [name for name, case in cases if not reaches_python(partial(case, inputs))]
+    assert left_alone == (["masked_fill_"] if torch_kind.is_gpu else [])  # never faster there
     assert {name.removesuffix("_") for name, _ in small.rows()} == set(accelerate.NAMES)
     with opsmith.accelerate(always=True) as declined:
         flipped = [numbers.flip(0) for _ in range(2)]
