@@ -56,6 +56,8 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
     width = math.gcd(columns, vector) if index_strides[-1] == 0 else 1
     # Programs start at about one per nanosecond, so each needs enough to do.
     groups = 256 if index_strides[-1] else 512
+    if index_strides[-1] and at.view.buffer.nbytes < out.size and out.size > target.cores << 13:
+        groups = 1024  # the same few points serve many lines, so nothing waits for them
     return launch(
         "gather.direct",
         cdiv(out.size // width, groups),
