@@ -41,7 +41,7 @@ def sqrt(x: Block) -> Block:
 
 @triton.jit
 def copysign(x: Block, sign: Block) -> Block:
-    SIGN: Const = -(1 << x.dtype.primitive_bitwidth - 1)
+    SIGN: Const = -(2**63) if x.dtype == tl.float64 else -(2**31)
     return (as_integer(x) & ~SIGN | as_integer(sign) & SIGN).to(x.dtype, bitcast=True)
 
 
