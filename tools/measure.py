@@ -92,8 +92,8 @@ def in_fresh_process(*arguments, **environment):
 def start_up_row(name, device):
     with tempfile.TemporaryDirectory() as empty:
         arguments = __file__, name, "--device", device
-        caches = {"OPSMITH_CACHE_DIR": empty, "TRITON_CACHE_DIR": f"{empty}/triton"}
-        (cold, _), (warm, planning) = (in_fresh_process(*arguments, **caches) for _ in range(2))
+        runs = (in_fresh_process(*arguments, OPSMITH_CACHE_DIR=empty) for _ in range(2))
+        (cold, _), (warm, planning) = runs
     return {"cold": cold, "warm": warm, "planning": planning}
 
 
