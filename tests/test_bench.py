@@ -74,7 +74,7 @@ def test_a_wrong_result_is_a_fault():
 
 def test_a_gradient_is_checked_and_raced_only_by_those_who_have_one():
     class Detached(OnTorch):
-        def forward(self, problem, arguments):
+        def bind(self, problem, arguments):
             x = arguments[0]
             return lambda: opsmith.cumsum(x.detach(), 1) + 0 * x
 

@@ -4,7 +4,8 @@ import math
 from functools import partial
 from typing import Any
 
-from opsmith.bench.problem import Operand, Problem, Shape
+from opsmith.bench.problem import Operand, Problem
+from opsmith.core.spec import Shape
 
 K = 1024
 M = K * K

@@ -1,41 +1,47 @@
 """Seeded inputs, made where they are used: by NumPy on the CPU and by PyTorch on a GPU."""
 
 import math
-from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 
-from opsmith.bench.problem import Operand, Problem, Shape
+from opsmith.bench.problem import Problem
 from opsmith.core.dtypes import as_dtype
+from opsmith.core.spec import Shape
 
 
-class Source(ABC):
-    """The fills that an `Operand` can name, written over a few random primitives."""
+class Source:
+    """The fills that an `Operand` can name, written over the first six methods."""
 
-    xp: Any
-    device: str
-    operand: Operand
-    earlier: Any
+    xp: Any = np
+    device = "cpu"
 
-    @abstractmethod
-    def probabilities(self, shape: Shape) -> Any: ...
-    @abstractmethod
-    def gaussian(self, shape: Shape) -> Any: ...
-    @abstractmethod
-    def uniform(self, shape: Shape, bound: int) -> Any: ...
-    @abstractmethod
-    def distinct(self, shape: Shape, bound: int) -> Any: ...
-    @abstractmethod
-    def sort(self, array: Any) -> Any: ...
-    @abstractmethod
-    def cast(self, array: Any, dtype: str) -> Any: ...
+    def __init__(self, seed: int) -> None:
+        self.random = np.random.default_rng(seed)
+
+    def probabilities(self, shape: Shape) -> Any:
+        return self.random.random(shape, np.float32)
+
+    def gaussian(self, shape: Shape) -> Any:
+        return self.random.standard_normal(shape, np.float32)
+
+    def uniform(self, shape: Shape, bound: int) -> Any:
+        return self.random.integers(bound, size=shape)
+
+    def distinct(self, shape: Shape, bound: int) -> Any:
+        return self.random.choice(bound, shape, replace=False)
+
+    def sort(self, array: Any) -> Any:
+        return np.sort(array)
+
+    def cast(self, array: Any, dtype: str) -> Any:
+        return array.astype(as_dtype(dtype), copy=False)
 
     def generate(self, problem: Problem) -> list[Any]:
         """The contiguous array behind each operand."""
         stored = []
         for operand in problem.operands:
-            self.operand = operand
+            self.dtype = operand.dtype
             bound = () if operand.bound is None else (operand.bound,)
             values = getattr(self, operand.fill)(operand.stored_shape, *bound)
             stored.append(self.cast(values, operand.dtype))
@@ -44,9 +50,9 @@ class Source(ABC):
 
     def normal(self, shape: Shape) -> Any:
         """Ordinary values of any dtype."""
-        if self.operand.dtype == "bool":
+        if self.dtype == "bool":
             return self.probabilities(shape) < 0.5
-        if "int" in self.operand.dtype:
+        if "int" in self.dtype:
             return self.cast(self.gaussian(shape) * 1000, "int32")  # narrower types wrap
         return self.gaussian(shape)
 
@@ -55,7 +61,7 @@ class Source(ABC):
         return columns > rows[:, None]
 
     def ascending(self, shape: Shape) -> Any:
-        return self.sort(self.cast(self.normal(shape), self.operand.dtype))
+        return self.sort(self.cast(self.normal(shape), self.dtype))
 
     def clustered(self, shape: Shape) -> Any:
         """5000 adjacent float32 values, which share all their leading bits."""
@@ -64,7 +70,7 @@ class Source(ABC):
     def factors(self, shape: Shape, terms: int) -> Any:
         """Mostly ±1, so that a product of `terms` neither overflows nor turns subnormal."""
         signs = self.cast(self.probabilities(shape) < 0.5, "int32") * 2 - 1
-        other = 3 if "int" in self.operand.dtype else self.xp.exp(self.gaussian(shape) / 4)
+        other = 3 if "int" in self.dtype else self.xp.exp(self.gaussian(shape) / 4)
         return self.xp.where(self.probabilities(shape) < 16 / terms, signs * other, signs)
 
     def skewed(self, shape: Shape, bound: int) -> Any:
@@ -90,47 +96,24 @@ class Source(ABC):
         return self.xp.where(right, self.earlier.argmax(-1), self.uniform(shape, classes))
 
 
-class NumpySource(Source):
-    def __init__(self, seed: int) -> None:
-        self.xp, self.device, self.random = np, "cpu", np.random.default_rng(seed)
-
-    def probabilities(self, shape: Shape) -> Any:
-        return self.random.random(shape, np.float32)
-
-    def gaussian(self, shape: Shape) -> Any:
-        return self.random.standard_normal(shape, np.float32)
-
-    def uniform(self, shape: Shape, bound: int) -> Any:
-        return self.random.integers(bound, size=shape)
-
-    def distinct(self, shape: Shape, bound: int) -> Any:
-        return self.random.choice(bound, shape, replace=False)
-
-    def sort(self, array: Any) -> Any:
-        return np.sort(array)
-
-    def cast(self, array: Any, dtype: str) -> Any:
-        return array.astype(as_dtype(dtype), copy=False)
-
-
 class TorchSource(Source):
     def __init__(self, seed: int, device: str) -> None:
         import torch
 
         self.xp, self.device = torch, device
-        self.random = {"generator": torch.Generator(device).manual_seed(seed), "device": device}
+        self.options = {"generator": torch.Generator(device).manual_seed(seed), "device": device}
 
     def probabilities(self, shape: Shape) -> Any:
-        return self.xp.rand(shape, **self.random)
+        return self.xp.rand(shape, **self.options)
 
     def gaussian(self, shape: Shape) -> Any:
-        return self.xp.randn(shape, **self.random)
+        return self.xp.randn(shape, **self.options)
 
     def uniform(self, shape: Shape, bound: int) -> Any:
-        return self.xp.randint(bound, shape, **self.random)
+        return self.xp.randint(bound, shape, **self.options)
 
     def distinct(self, shape: Shape, bound: int) -> Any:
-        return self.xp.randperm(bound, **self.random)[: shape[0]].clone()
+        return self.xp.randperm(bound, **self.options)[: shape[0]].clone()
 
     def sort(self, array: Any) -> Any:
         return array.sort().values
@@ -140,5 +123,5 @@ class TorchSource(Source):
 
 
 def generate(problem: Problem, device: str) -> list[Any]:
-    source = NumpySource(problem.seed) if device == "cpu" else TorchSource(problem.seed, device)
+    source = Source(problem.seed) if device == "cpu" else TorchSource(problem.seed, device)
     return source.generate(problem)

@@ -1,11 +1,12 @@
 """The contestants: how each takes an array, makes a call and waits for it."""
 
 import contextlib
+import copy
 import functools
-import importlib
 import importlib.util
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,9 @@ import numpy as np
 import opsmith
 from opsmith.bench.numpy_idioms import JaxIdioms, NumpyIdioms, as_subscript
 from opsmith.bench.problem import Operand, Problem
-from opsmith.core.dtypes import signed
+from opsmith.runtime.arrays import torch_kind
 
 Call = Callable[[], Any]
-
-
-class Unsupported(Exception):
-    """The library has no such operation."""
 
 
 def installed(package: str) -> bool:
@@ -29,7 +26,7 @@ def installed(package: str) -> bool:
 class Library:
     """NumPy, and the defaults for the others. Imports wait, so a broken peer fails only itself."""
 
-    name = package = "numpy"
+    name = package = module = "numpy"  # `package` must be installed, and `module` has the arrays
     devices: tuple[str, ...] = ("cpu",)
 
     def __init__(self, device: str) -> None:
@@ -37,10 +34,13 @@ class Library:
 
     @functools.cached_property
     def xp(self) -> Any:
-        return importlib.import_module(self.package)
+        return importlib.import_module(self.module)
 
     def idioms(self) -> Any:
         return NumpyIdioms(self.xp)
+
+    def supports(self, problem: Problem) -> bool:
+        return not problem.backward
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         """What must be in force around this library's calls."""
@@ -50,27 +50,18 @@ class Library:
         """A generated array as one of this library's, sharing its memory where possible."""
         return array
 
-    def copy(self, array: Any) -> Any:
-        return array.copy()
-
     def arguments(self, problem: Problem, stored: Sequence[Any]) -> list[Any]:
         arrays = [self.convert(array) for array in stored]
         if problem.in_place:
-            arrays[0] = self.copy(arrays[0])
+            arrays[0] = copy.deepcopy(arrays[0])
         return [
             argument.view(arrays.pop(0), self.xp) if isinstance(argument, Operand) else argument
             for argument in problem.arguments
         ]
 
-    def keywords(self, problem: Problem) -> dict[str, Any]:
-        return problem.keywords
-
-    def supports(self, problem: Problem) -> bool:
-        return not problem.backward
-
     def bind(self, problem: Problem, arguments: Sequence[Any]) -> functools.partial[Any]:
         name, arguments = as_subscript(problem.idiom or problem.function, arguments)
-        return functools.partial(getattr(self.idioms(), name), *arguments, **self.keywords(problem))
+        return functools.partial(getattr(self.idioms(), name), *arguments, **problem.keywords)
 
     def prepare(self, problem: Problem, stored: Sequence[Any]) -> Call:
         """The call to time. An in-place one works on a copy of its own."""
@@ -88,42 +79,30 @@ class Library:
 
 
 class Eager(Library):
-    name, package = "eager", "torch"
+    name, package, module = "eager", "torch", "torch"
     devices: tuple[str, ...] = ("cpu", "cuda")
 
     def idioms(self) -> Any:
-        from opsmith.bench import torch_idioms
-
-        return torch_idioms
-
-    def convert(self, array: Any) -> Any:
-        if not isinstance(array, np.ndarray):
-            return array
-        words = self.xp.from_numpy(array.view(signed(array.itemsize)))
-        return words.view(getattr(self.xp, array.dtype.name))
-
-    def copy(self, array: Any) -> Any:
-        return array.clone()
+        return importlib.import_module("opsmith.bench.torch_idioms")
 
     def supports(self, problem: Problem) -> bool:
         return True
 
-    def forward(self, problem: Problem, arguments: Sequence[Any]) -> Call:
-        return self.bind(problem, arguments)
+    def convert(self, array: Any) -> Any:
+        return torch_kind().from_numpy(array, "cpu") if isinstance(array, np.ndarray) else array
 
     def prepare(self, problem: Problem, stored: Sequence[Any]) -> Call:
+        if not problem.operands:  # so nothing else would name the device
+            problem = replace(problem, keywords=problem.keywords | {"device": self.device})
         arguments = self.arguments(problem, stored)
         if not problem.backward:
-            return self.forward(problem, arguments)
+            return self.bind(problem, arguments)
         x = arguments[0] = arguments[0].detach().requires_grad_()
-        forward, grad = self.forward(problem, arguments), self.xp.autograd.grad
+        forward, grad = self.bind(problem, arguments), self.xp.autograd.grad
         values: Call = (lambda: forward()[0]) if problem.function == "top_k" else forward
         random = self.xp.Generator(self.device).manual_seed(problem.seed)
         dy = self.xp.randn(values().shape, generator=random, device=self.device).to(x.dtype)
         return lambda: grad(values(), x, dy)[0]
-
-    def keywords(self, problem: Problem) -> dict[str, Any]:
-        return problem.keywords | ({} if problem.operands else {"device": self.device})
 
     def release(self) -> None:
         if self.device == "cuda":
@@ -152,8 +131,8 @@ class Deterministic(Eager):
 class Compiled(Eager):
     name = "compile"
 
-    def forward(self, problem: Problem, arguments: Sequence[Any]) -> Call:
-        call = self.bind(problem, arguments)
+    def bind(self, problem: Problem, arguments: Sequence[Any]) -> functools.partial[Any]:
+        call = super().bind(problem, arguments)
         # Past a few shapes of one function, Dynamo would fall back to eager without a word.
         self.xp.compiler.reset()
         compiled = self.xp.compile(call.func, dynamic=False, fullgraph=True)
@@ -163,30 +142,27 @@ class Compiled(Eager):
 class FlagGems(Eager):
     name, package, devices = "flaggems", "flag_gems", ("cuda",)
 
-    @functools.cached_property
-    def xp(self) -> Any:
-        return importlib.import_module("torch")
-
     def scope(self) -> Any:
         return importlib.import_module(self.package).use_gems()
 
 
 class FlashInfer(Library):
-    name, package, devices = "flashinfer", "flashinfer", ("cuda",)
+    name, package, module, devices = "flashinfer", "flashinfer", "flashinfer", ("cuda",)
 
-    def prepare(self, problem: Problem, stored: Sequence[Any]) -> Call:
-        if problem.function != "top_k":
-            raise Unsupported
-        x, k, *options = Eager(self.device).arguments(problem, stored)
-        if x.ndim != 2 or not x.is_contiguous() or options not in ([], [True, 1, True]):
-            raise Unsupported
-        if x.shape[1] > 1 << 24:  # 0.6.8 had not finished one row of 64M after two minutes
-            raise Unsupported
-        return functools.partial(self.xp.top_k, x, k, sorted=True)
+    def supports(self, problem: Problem) -> bool:
+        if problem.function != "top_k" or problem.backward:
+            return False
+        x, _, *options = problem.arguments
+        is_plain = len(x.shape) == 2 and x.layout == "contiguous"
+        # 0.6.8 had not finished one row of 64M after two minutes.
+        return is_plain and x.shape[1] <= 1 << 24 and options in ([], [True, 1, True])
+
+    def bind(self, problem: Problem, arguments: Sequence[Any]) -> functools.partial[Any]:
+        return functools.partial(self.xp.top_k, *arguments[:2], sorted=True)
 
 
 class CuPy(Library):
-    name, package, devices = "cupy", "cupy", ("cuda",)
+    name, package, module, devices = "cupy", "cupy", "cupy", ("cuda",)
 
     def convert(self, array: Any) -> Any:
         return self.xp.from_dlpack(array)
@@ -196,17 +172,13 @@ class CuPy(Library):
 
 
 class Jax(Library):
-    name, package, devices = "jax", "jax", ("cpu", "cuda")
+    name, package, module, devices = "jax", "jax", "jax.numpy", ("cpu", "cuda")
 
     @functools.cached_property
     def jax(self) -> Any:
         # JAX would otherwise take three quarters of the GPU's memory for itself.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         return importlib.import_module("jax")
-
-    @functools.cached_property
-    def xp(self) -> Any:
-        return self.jax.numpy
 
     def idioms(self) -> Any:
         return JaxIdioms(self.jax)
@@ -253,8 +225,7 @@ class OnNumpy(Library):
     name = "opsmith[numpy]"
 
     def bind(self, problem: Problem, arguments: Sequence[Any]) -> functools.partial[Any]:
-        function = getattr(opsmith, problem.function)
-        return functools.partial(function, *arguments, **self.keywords(problem))
+        return functools.partial(getattr(opsmith, problem.function), *arguments, **problem.keywords)
 
 
 class OnTorch(OnNumpy, Eager):

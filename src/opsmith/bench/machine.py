@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import opsmith
+from opsmith.runtime.devices import torch_module
 
 DISTRIBUTIONS = (
     *("numpy", "ml_dtypes", "numba", "llvmlite", "torch", "triton", "onnx", "protobuf"),
@@ -21,9 +22,7 @@ def hardware(device: str) -> dict[str, Any]:
     model = listing.exists() and re.search(r"model name\s*: (.+)", listing.read_text())
     found = {"cpu": model[1] if model else platform.machine(), "cores": os.cpu_count()}
     if device == "cuda":
-        import torch
-
-        found["gpu"] = torch.cuda.get_device_name()
+        found["gpu"] = torch_module().cuda.get_device_name()
     return found
 
 

@@ -7,11 +7,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from opsmith.bench.problem import Shape
+from opsmith.core.dtypes import HALVES
+from opsmith.core.spec import Shape
 
 Key = tuple[slice, ...]
-
-HALVES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 
 
 def wide(x: Any) -> Any:

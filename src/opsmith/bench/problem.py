@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opsmith.core.dtypes import as_dtype
-
-Shape = tuple[int, ...]
+from opsmith.core.spec import Shape
 
 LAYOUTS = ("contiguous", "transposed", "sliced", "stepped", "broadcast")
 

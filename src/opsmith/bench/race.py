@@ -8,9 +8,9 @@ from typing import Any
 
 from opsmith.bench import checking, data
 from opsmith.bench.cases import fewest_bytes
-from opsmith.bench.libraries import Call, Eager, Library, OnTorch, Unsupported, installed
+from opsmith.bench.libraries import Call, Eager, Library, OnTorch, installed
 from opsmith.bench.problem import Problem
-from opsmith.bench.timing import ROUNDS, Stopwatch, Timing
+from opsmith.bench.timing import STEPS, Stopwatch, Timing
 
 
 @dataclass
@@ -36,8 +36,6 @@ def noting(errors: dict[str, str], name: str, prefix: str = "") -> Iterator[None
     """Record a failure under `name` instead of ending the run."""
     try:
         yield
-    except Unsupported:
-        pass
     except Exception as error:
         first_line = str(error).strip().partition("\n")[0]
         errors.setdefault(name, f"{prefix}{type(error).__name__}: {first_line}")
@@ -103,18 +101,13 @@ class Race:
         return calls
 
     def time(self, calls: dict[Library, Call], outcome: Outcome) -> None:
-        """Contestants take turns, so that a noisy moment does not fall on one of them."""
         if not self.seconds:
             return
-        watches = {
-            library: Stopwatch(call, library.wait, self.device, self.seconds)
-            for library, call in calls.items()
-        }
-        for step in (Stopwatch.warm_up, *[Stopwatch.run_round] * ROUNDS):
-            survivors = {}
-            for library, watch in watches.items():
+        watches = {who: Stopwatch(who, call, self.seconds) for who, call in calls.items()}
+        for step in STEPS:
+            for library in list(watches):
+                watch = watches.pop(library)  # one that fails stays out
                 with self.guarded(library, outcome), library.scope():
                     step(watch)
-                    survivors[library] = watch
-            watches = survivors
+                    watches[library] = watch
         outcome.times_us = {library.name: watch.timing() for library, watch in watches.items()}

@@ -3,16 +3,29 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 from opsmith.bench.race import Outcome
 from opsmith.bench.record import PASSING_RATIO, SMALL_CALL_US, Record, ratio
 
 Column = list[str]  # a heading, then a cell per row
 
+LEGEND = """\
+Times are median µs a call. x: how many times faster opsmith is than that peer.
+floor: the time to copy the case's bytes, as a share of opsmith's time."""
+GPU_LEGEND = """
+target: µs on an H100. host: µs to queue a call.
+MiB: peak memory beyond the inputs, opsmith/eager."""
+
 
 def figure(value: float | None) -> str:
     """About three significant digits."""
     return "-" if value is None else f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+
+
+def column(heading: str, rows: Sequence[Any], names: list[str], cell: Callable[..., Any]) -> Column:
+    """Each cell has a part for each of the contestants `names`."""
+    return [heading, *("/".join(cell(row, name) or "-" for name in names) for row in rows)]
 
 
 def time_of(case: Outcome, name: str) -> str:
@@ -43,56 +56,45 @@ def tables(names: Column, groups: Sequence[list[Column]], width: int) -> list[st
 
 
 def case_tables(record: Record, width: int) -> list[str]:
-    def column(heading: str, cell: Callable[[Outcome, str], str], names: list[str]) -> Column:
-        return [heading, *("/".join(cell(case, name) for name in names) for case in record.cases)]
+    def speedups(heading: str, rivals: list[str]) -> Column:
+        return column(heading, cases, ours, lambda case, name: figure(ratio(case, name, rivals)))
 
-    def speedup(peers: list[str], case: Outcome, name: str) -> str:
-        return figure(ratio(case, name, peers))
-
-    def share(case: Outcome, name: str) -> str:
+    def share(case: Outcome, name: str) -> Any:
         floor, timing = record.floor_us(case), case.times_us.get(name)
-        return f"{floor / timing.median:.0%}" if floor and timing else "-"
+        return floor and timing and f"{floor / timing.median:.0%}"
 
-    def host(case: Outcome, name: str) -> str:
-        return f"{case.times_us[name].host:.1f}" if name in case.times_us else "-"
+    def host(case: Outcome, name: str) -> Any:
+        return name in case.times_us and f"{case.times_us[name].host:.1f}"
 
-    def peak(case: Outcome, name: str) -> str:
-        return f"{case.peak_bytes[name] / 2**20:.0f}" if name in case.peak_bytes else "-"
+    def peak(case: Outcome, name: str) -> Any:
+        return name in case.peak_bytes and f"{case.peak_bytes[name] / 2**20:.0f}"
 
-    ours, peers = record.ours, record.peers
-    if not any("deterministic" in (*case.times_us, *case.peer_errors) for case in record.cases):
+    cases, ours, peers = record.cases, record.ours, record.peers
+    if not any("deterministic" in (*case.times_us, *case.peer_errors) for case in cases):
         peers = [peer for peer in peers if peer != "deterministic"]
-    results = [column("opsmith", time_of, ours)]
-    if "eager" in peers:
-        results.append(column("x eager", partial(speedup, ["eager"]), ours))
-    if "deterministic" in peers:
-        results.append(column("x det.", partial(speedup, ["deterministic"]), ours))
+    results = [column("opsmith", cases, ours, time_of)]
+    for peer, heading in (("eager", "x eager"), ("deterministic", "x det.")):
+        if peer in peers:
+            results.append(speedups(heading, [peer]))
     if set(peers) - {"eager"}:
-        results.append(column("x best", partial(speedup, peers), ours))
-    results.append(column("floor", share, ours))
-    legend = ["Times are median µs a call. x: how many times faster opsmith is than that peer."]
-    legend.append("floor: the time to copy the case's bytes, as a share of opsmith's time.")
+        results.append(speedups("x best", peers))
+    results.append(column("floor", cases, ours, share))
     if record.device == "cuda":
-        results.append(
-            ["target", *(f"{case.target_us:g}" if case.target_us else "-" for case in record.cases)]
-        )
-        results += [column("host", host, ours), column("MiB", peak, [*ours, "eager"])]
-        legend.append("target: µs on an H100. host: µs to queue a call.")
-        legend.append("MiB: peak memory beyond the inputs, opsmith/eager.")
-    rivals = [column(peer, time_of, [peer]) for peer in peers]
-    names = ["case", *(case.name for case in record.cases)]
-    return [*legend, *tables(names, [results, rivals], width)]
+        results.append(["target", *(f"{c.target_us:g}" if c.target_us else "-" for c in cases)])
+        results += [column("host", cases, ours, host), column("MiB", cases, [*ours, "eager"], peak)]
+    rivals = [column(peer, cases, [peer], time_of) for peer in peers]
+    legend = LEGEND + GPU_LEGEND if record.device == "cuda" else LEGEND
+    return [legend, *tables(["case", *(case.name for case in cases)], [results, rivals], width)]
 
 
 def mean_table(record: Record, width: int) -> list[str]:
-    means = [record.means(name) for name in record.ours]
-    groups = list(dict.fromkeys(group for mean in means for group in mean))
-    columns = [
-        [f"x {rival}"]
-        + ["/".join(figure(mean.get(group, {}).get(rival)) for mean in means) for group in groups]
-        for rival in ("eager", "best")
-        if rival == "best" or rival in record.peers
-    ]
+    def mean(rival: str, group: str, name: str) -> str:
+        return figure(means[name].get(group, {}).get(rival))
+
+    means = {name: record.means(name) for name in record.ours}
+    groups = list(dict.fromkeys(group for own in means.values() for group in own))
+    rivals = ["eager", "best"] if "eager" in record.peers else ["best"]
+    columns = [column(f"x {rival}", groups, record.ours, partial(mean, rival)) for rival in rivals]
     labels = [{"top_k": "top_k, without in_top_k"}.get(group, group) for group in groups]
     return tables(["geometric mean", *labels], [columns], width) if groups else []
 
@@ -103,8 +105,8 @@ def sweep_lines(record: Record) -> Iterator[str]:
     columns = [
         ["draw", *(case.name for case in cases)],
         ["x best", *(figure(score(case) if score(case) < math.inf else None) for case in cases)],
-        ["opsmith", *("/".join(time_of(case, name) for name in record.ours) for case in cases)],
-        *([peer, *(time_of(case, peer) for case in cases)] for peer in record.peers),
+        column("opsmith", cases, record.ours, time_of),
+        *(column(peer, cases, [peer], time_of) for peer in record.peers),
     ]
     yield "Times are median µs a call, worst ratio first.\n"
     for line, call in zip(aligned(columns, 2), ["call", *(c.call for c in cases)], strict=True):

@@ -10,6 +10,7 @@ from opsmith.bench import sweep
 from opsmith.bench.cases import listed_cases
 from opsmith.bench.libraries import KINDS, PEERS, Library, installed
 from opsmith.bench.problem import Problem
+from opsmith.runtime.devices import torch_module
 
 NEEDS_PYTORCH = 'needs PyTorch: run pip install ".[torch]" in the opsmith folder'
 
@@ -17,16 +18,13 @@ NEEDS_PYTORCH = 'needs PyTorch: run pip install ".[torch]" in the opsmith folder
 def choose_device(device: str | None) -> str:
     if device == "cpu":
         return device
-    if installed("torch"):
-        import torch
-
-        if torch.cuda.is_available():
-            return "cuda"
-    if device == "cuda":
-        if not installed("torch"):
-            raise ValueError(f"--device cuda {NEEDS_PYTORCH}")
-        raise ValueError("no GPU found; it takes a CUDA driver and a CUDA build of PyTorch")
-    return "cpu"
+    if installed("torch") and torch_module().cuda.is_available():
+        return "cuda"
+    if device is None:
+        return "cpu"
+    if not installed("torch"):
+        raise ValueError(f"--device cuda {NEEDS_PYTORCH}")
+    raise ValueError("no GPU found; it takes a CUDA driver and a CUDA build of PyTorch")
 
 
 def choose_threads(count: int) -> None:
@@ -35,9 +33,7 @@ def choose_threads(count: int) -> None:
     except ValueError as error:
         raise ValueError(f"--threads: {error}") from None
     if installed("torch"):
-        import torch
-
-        torch.set_num_threads(count)
+        torch_module().set_num_threads(count)
 
 
 def choose_kinds(kind: str | None, device: str) -> list[Library]:

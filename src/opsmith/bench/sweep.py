@@ -5,8 +5,9 @@ import random
 from dataclasses import replace
 from typing import Any
 
-from opsmith.bench.problem import LAYOUTS, Operand, Problem, Shape
+from opsmith.bench.problem import LAYOUTS, Operand, Problem
 from opsmith.core.dtypes import as_dtype
+from opsmith.core.spec import Shape
 
 FEWEST_BYTES = 1 << 10
 MOST_BYTES = {"cpu": 1 << 28, "cuda": 1 << 30}
@@ -22,6 +23,10 @@ ANY = (*NUMBERS, "bool")
 LONGEST_LEADING_SCAN = 1 << 20
 
 Arguments = tuple[Any, ...]
+
+
+def without_repeats(x: Operand) -> Operand:
+    return replace(x, layout="contiguous") if x.layout == "broadcast" else x
 
 
 class Draw:
@@ -173,16 +178,14 @@ class Draw:
         count, x = self.around(rows), self.data((rows, *row))
         # Peers leave it to chance which duplicate an update keeps.
         indices = self.ids((count,), rows, "distinct" if "update" in self.function else None)
-        writable = replace(x, layout="contiguous") if x.layout == "broadcast" else x
-        return writable, indices, self.data((count, *row))
+        return without_repeats(x), indices, self.data((count, *row))
 
     def terms(self, shape: Shape, count: int) -> Operand:
         """Data of which up to `count` items are combined."""
         if not self.function.endswith("prod"):
             return self.data(shape)
-        x = self.data(shape, "factors", count)
         # A factor repeated along a whole axis would overflow.
-        return replace(x, layout="contiguous") if x.layout == "broadcast" else x
+        return without_repeats(self.data(shape, "factors", count))
 
     def segments(self) -> Arguments:
         rows, row = self.table()
@@ -200,12 +203,8 @@ class Draw:
     def top_k(self) -> Arguments:
         shape = self.shape()
         dim = len(shape) - 1 if self.chance(0.7) else self.random.randrange(len(shape))
-        fills = (
-            "normal",
-            "normal",
-            "ascending",
-            "clustered" if "float" in self.dtype else "normal",
-        )
+        last_fill = "clustered" if "float" in self.dtype else "normal"
+        fills = ("normal", "normal", "ascending", last_fill)
         k = self.between(1, shape[dim] if self.chance(0.3) else min(shape[dim], 256))
         return self.data(shape, self.random.choice(fills)), k, True, dim, self.chance(0.8)
 

@@ -12,7 +12,7 @@ import torch
 import opsmith
 from opsmith.bench.libraries import Library
 from opsmith.bench.report import figure
-from opsmith.bench.timing import ROUNDS, Stopwatch
+from opsmith.bench.timing import STEPS, Stopwatch
 
 TINY = 16
 SIZES = {"cpu": [2**n for n in range(12, 24, 2)], "cuda": [2**n for n in range(18, 28, 2)]}
@@ -104,8 +104,8 @@ def measure(names: Sequence[str], device: str, seconds: float) -> Iterator[Row]:
     def race(name: str, size: int, scope: Callable[[], Any]) -> tuple[float, float]:
         call = functools.partial(CASES[name], inputs[size])
         scopes: list[Callable[[], Any]] = [contextlib.nullcontext, scope]
-        watches = [Stopwatch(call, Library(device).wait, device, seconds) for _ in scopes]
-        for step in (lambda _: call(), Stopwatch.warm_up, *[Stopwatch.run_round] * ROUNDS):
+        watches = [Stopwatch(Library(device), call, seconds) for _ in scopes]
+        for step in (lambda _: call(), *STEPS):
             for own, watch in zip(scopes, watches, strict=True):
                 with own():
                     step(watch)

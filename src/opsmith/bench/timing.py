@@ -1,10 +1,8 @@
 """Times back-to-back warm calls, host cost and allocation included."""
 
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -36,8 +34,9 @@ class Timing:
 class Stopwatch:
     """The samples of one call, gathered over rounds between which the other contestants run."""
 
-    def __init__(self, call: Call, wait: Callable[[Any], None], device: str, seconds: float):
-        self.call, self.wait, self.device, self.seconds = call, wait, device, seconds
+    def __init__(self, library: Library, call: Call, seconds: float) -> None:
+        self.wait, self.device = library.wait, library.device
+        self.call, self.seconds = call, seconds
         self.batch, self.slow = 1, False
         self.samples: list[tuple[float, float]] = []
 
@@ -82,13 +81,16 @@ class Stopwatch:
         return Timing(median, p10, p90, host, len(whole))
 
 
+# Contestants take turns at these, so that a noisy moment does not fall on one of them.
+STEPS = (Stopwatch.warm_up, *[Stopwatch.run_round] * ROUNDS)
+
+
 def copy_bandwidth(device: str) -> float:
     """GB/s read plus written by a plain copy far larger than the caches, on opsmith's threads."""
 
     def measure(copy: Call, size: int) -> float:
-        wait = Library(device).wait
-        wait(copy())
-        watch = Stopwatch(copy, wait, device, seconds=0.3)
+        watch = Stopwatch(Library(device), copy, seconds=0.3)
+        watch.wait(copy())
         watch.warm_up()
         watch.run_round()
         return 2 * size / watch.timing().median / 1e3

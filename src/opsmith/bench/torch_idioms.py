@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from opsmith.bench.numpy_idioms import Key
-from opsmith.bench.problem import Shape
+from opsmith.core.spec import Shape
 
 HALVES = (torch.float16, torch.bfloat16)
 
