@@ -18,7 +18,7 @@ from torch.distributed.tensor import (
 )
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch_calls import CALLS, first, floats, prepared
+from torch_calls import CALLS, clashing, first, floats, prepared
 
 import opsmith
 
@@ -77,6 +77,7 @@ def local_work(mesh):
     for call in (
         opsmith.logit,
         torch.ops.opsmith.shrink,
+        lambda x: clashing(x, x, x, x),
         lambda x: opsmith.masked_fill(x, x > 0.5, 0),
         lambda x: opsmith.cumprod(x, 1),
         lambda x: opsmith.top_k(x, 2),

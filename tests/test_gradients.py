@@ -98,6 +98,15 @@ def test_a_segment_products_gradient_holds_where_the_product_leaves_float64(torc
     assert_close(gradient[1:-1].tolist(), [others[own] for own in members], rtol=1e-11, atol=0)
 
 
+def test_a_segment_products_gradient_does_not_depend_on_other_segments(torch_kind):
+    def gradient(last):
+        x = torch.cat([floats(40) * 3, torch.tensor([last], dtype=torch.float64)])
+        ids = [0, 1] * 20 + [2]
+        return gradient_of(opsmith.unsorted_segment_prod, x.to(torch_kind.device), ids, 3).tolist()
+
+    assert gradient(1.0) == gradient(1e300)  # on the CPU only the second has exponents kept apart
+
+
 def test_the_gradient_of_cumprod_survives_a_product_that_underflows(torch_kind):
     x = torch.tensor([1e-200, 1e-200, 1e200], dtype=torch.float64, device=torch_kind.device)
     assert_close(gradient_of(opsmith.cumprod, x).tolist(), [2.0, 1.0, 0.0], rtol=1e-15, atol=0)

@@ -10,7 +10,7 @@ from processes import output_of
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch_calls import CALLS, DIFFERENTIABLE, first, floats, prepared, with_gradients
+from torch_calls import CALLS, DIFFERENTIABLE, clashing, first, floats, prepared, with_gradients
 
 import opsmith
 import opsmith.pytorch
@@ -184,7 +184,13 @@ def test_a_users_operator_can_be_registered_and_declared_again():
         scaled(x.requires_grad_()).sum().backward()
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_users_parameters_may_have_the_names_that_rules_use(torch_kind):
+    x = floats(2, 3).to(torch_kind.device)
+    tensors = [(x + n).requires_grad_() for n in range(4)]
+    assert torch.autograd.gradcheck(clashing, tensors, check_forward_ad=True)
+    assert_close(torch.vmap(clashing)(*tensors), clashing(*tensors))
+
+
 class Tagged(torch.Tensor):
     pass
 
@@ -241,6 +247,7 @@ def test_fx_records_a_call():
     assert traced(torch.ones(3)).tolist() == [3, 2]
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_tracers_of_real_tensors_see_the_call():
     def scan(x):
         return opsmith.cumsum(x)

@@ -27,6 +27,16 @@ def blend(a, y, *, gain=2.0):
     return gain * a * a * y
 
 
+def clashing_gradient(result, arguments, whole, whole_shape, dy):
+    return arguments * dy, result * dy, whole_shape * dy, whole * dy
+
+
+@opsmith.elementwise(gradient=clashing_gradient)
+def clashing(result, arguments, whole, whole_shape, *, shape=2.0, size=1.0, result_indices=0.0):
+    """Its parameters are named like the facts that the rules of built-in operators are given."""
+    return result * arguments + whole * whole_shape + shape * size + result_indices
+
+
 MASK = floats(4, 1) > 0.5
 IDS = ints(2, 0, -1, 2, 2, 0)
 POINTS = ints([0, 1], [-1, 2], [0, 1], [2, -4])

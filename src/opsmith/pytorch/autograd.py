@@ -17,6 +17,31 @@ from opsmith.runtime.binding import Run
 from opsmith.runtime.eager import Function
 
 
+def call(function: Function, arguments: dict[str, Any], clean: dict[str, Any]) -> Any:
+    """An eager call. Its recipe joins the function's plans, where the next such call finds it."""
+    names = list(function.declaration.operands)
+    operands = [arguments[name] for name in names]
+    for name, operand in zip(names, operands, strict=True):
+        if isinstance(operand, Tensor):
+            with naming(function.declaration.name):
+                admit(operand, name)
+    attributes = {name: arguments[name] for name in function.declaration.attributes}
+
+    def run_and_learn(*operands: Any) -> Any:
+        plain = dict(zip(names, operands, strict=True)) | attributes
+        result = function.call(**plain)
+        recipe.run = function.plans.get(function.key(**plain), run_and_learn)
+        return result
+
+    key = function.key(**arguments)
+    if known := function.plans.get(key):
+        return known(*operands)
+    recipe = Recipe(function, clean, run_and_learn)
+    result = recipe(*operands)
+    function.remember(key, recipe)
+    return result
+
+
 def is_wanted(values: Iterable[Any]) -> bool:
     """Whether any of `values` may need a gradient, in either mode."""
     return any(
@@ -40,12 +65,13 @@ class Recipe:
             for name, tensor in tensors.items()
             if is_wanted([tensor])
         }
-        self.facts = {name: value for name, value in arguments.items() if name not in tensors}
-        self.facts["arguments"] = dict(self.facts)
-        self.facts |= {f"{name}_shape": tensor.shape for name, tensor in tensors.items()}
+        constants = {name: value for name, value in arguments.items() if name not in tensors}
+        shapes = {f"{name}_shape": tensor.shape for name, tensor in tensors.items()}
+        # A user's parameter may have any name, so it hides whatever else goes by that name.
+        self.facts = {"arguments": constants} | shapes | constants
         # Only the tensors that a rule reads stay alive until the backward pass.
         read = {name for _, names in self.rules.values() for name in names}
-        self.saved = sorted(read - self.facts.keys())
+        self.saved = sorted(name for name in read if name in tensors or name not in self.facts)
         places = [*self.operands, *gradients.RESULTS]
         self.places = [places.index(name) for name in self.saved]
 
@@ -96,16 +122,15 @@ class Node(internals.SingleLevelFunction):
         recipe = ctx.recipe
         given = {n: t for n, t in zip(recipe.operands, tangents, strict=False) if t is not None}
         with internals.forward_gradients(True):  # for outer levels
-            known = zip([*recipe.operands, *gradients.RESULTS], ctx.saved_tensors, strict=False)
-            primals = {name: forward_ad.unpack_dual(x)[0] for name, x in known if x is not None}
-            is_float = primals["result"].is_floating_point()
-            facts = recipe.facts | primals
-            tangent = tangent_of(recipe.declaration, facts, given) if is_float else None
-        return (tangent, None) if "result_indices" in primals else tangent
+            known = [x if x is None else forward_ad.unpack_dual(x)[0] for x in ctx.saved_tensors]
+            results: list[Any] = known[len(recipe.operands) :]
+            facts = dict(zip(gradients.RESULTS, results, strict=False)) | recipe.facts
+            facts |= {n: x for n, x in zip(recipe.operands, known, strict=False) if x is not None}
+            tangent = tangent_of(recipe.declaration, facts, given, results[0])
+        return (tangent, None) if results[1:] else tangent
 
 
-for method in (Node.backward, Node.jvp):
-    internals.hide_from_dynamo(method)
+internals.hide_from_dynamo(Node.backward, Node.jvp)
 
 
 @functools.cache
@@ -114,28 +139,3 @@ def node_type(label: str) -> Run:
     subclass: Any = type(f"Opsmith{label.title().replace('_', '')}", (Node,), {})
     apply: Run = subclass.apply
     return apply
-
-
-def call(function: Function, arguments: dict[str, Any], clean: dict[str, Any]) -> Any:
-    """An eager call. Its recipe joins the function's plans, where the next such call finds it."""
-    names = list(function.declaration.operands)
-    operands = [arguments[name] for name in names]
-    for name, operand in zip(names, operands, strict=True):
-        if isinstance(operand, Tensor):
-            with naming(function.declaration.name):
-                admit(operand, name)
-    attributes = {name: arguments[name] for name in function.declaration.attributes}
-
-    def run_and_learn(*operands: Any) -> Any:
-        plain = dict(zip(names, operands, strict=True)) | attributes
-        result = function.call(**plain)
-        recipe.run = function.plans.get(function.key(**plain), run_and_learn)
-        return result
-
-    key = function.key(**arguments)
-    if known := function.plans.get(key):
-        return known(*operands)
-    recipe = Recipe(function, clean, run_and_learn)
-    result = recipe(*operands)
-    function.remember(key, recipe)
-    return result

@@ -59,32 +59,6 @@ def has_only_symbolic_numbers(given: Mapping[str, Any]) -> bool:
     return bool(symbolic)
 
 
-def call_labelled(label: str, *values: Any) -> Any:
-    function = eager.labelled[label]
-    names = function.declaration.signature.parameters
-    given = dict(zip(names, values, strict=True))
-    if is_symbolic(values) and not any(isinstance(value, Tensor) for value in values):
-        # A call without tensors would be run as NumPy's, which knows no symbols.
-        results = call(function, given, is_dispatched=True)
-    else:
-        results = function.call(**given)
-    # Python numbers alone give an array, but a graph holds only tensors.
-    return TORCH.from_numpy(results, "cpu") if isinstance(results, np.ndarray) else results
-
-
-def admit() -> None:
-    """Dynamo puts the call into its graph unread, and the next stage traces it to the operator."""
-    torch.compiler.allow_in_graph(call_labelled)
-
-
-def in_graph(label: str, device: Any, *values: Any) -> Any:
-    """What `torch.compile` reads in place of a public function. It turns arrays into tensors."""
-    results = call_labelled(label, *values)
-    if device is not None or any(isinstance(value, Tensor) for value in values):
-        return results
-    return tuple(r.numpy() for r in results) if isinstance(results, tuple) else results.numpy()
-
-
 def adopted(declaration: Declaration[Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments as tensors and numbers, with the tensors left as PyTorch tracks them."""
     arguments = dict(given)
@@ -166,3 +140,29 @@ def cleaned(read: attributes.Reader, value: Any, name: str) -> Any:
         return value
     result = read(value, name)
     return getattr(torch, result.name) if isinstance(result, np.dtype) else result
+
+
+def call_labelled(label: str, *values: Any) -> Any:
+    function = eager.labelled[label]
+    names = function.declaration.signature.parameters
+    given = dict(zip(names, values, strict=True))
+    if is_symbolic(values) and not any(isinstance(value, Tensor) for value in values):
+        # A call without tensors would be run as NumPy's, which knows no symbols.
+        results = call(function, given, is_dispatched=True)
+    else:
+        results = function.call(**given)
+    # Python numbers alone give an array, but a graph holds only tensors.
+    return TORCH.from_numpy(results, "cpu") if isinstance(results, np.ndarray) else results
+
+
+def admit() -> None:
+    """Dynamo puts the call into its graph unread, and the next stage traces it to the operator."""
+    torch.compiler.allow_in_graph(call_labelled)
+
+
+def in_graph(label: str, device: Any, *values: Any) -> Any:
+    """What `torch.compile` reads in place of a public function. It turns arrays into tensors."""
+    results = call_labelled(label, *values)
+    if device is not None or any(isinstance(value, Tensor) for value in values):
+        return results
+    return tuple(r.numpy() for r in results) if isinstance(results, tuple) else results.numpy()

@@ -6,18 +6,19 @@ over broadcast axes afterwards.
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from opsmith.ops.declaration import Declaration
-from opsmith.pytorch.functions import BUILT_IN, counting, ops, widened, with_trailing
-from opsmith.pytorch.slices import plain_slice
+from opsmith.pytorch import rules
+from opsmith.pytorch.rules import Shape, counting, ops, plain_slice, widened, with_trailing
+from opsmith.runtime.arrays.tensor import is_symbolic
+from opsmith.runtime.arrays.torch_internals import is_recording
 from opsmith.runtime.eager import function
 
-Shape = Sequence[int]
 Rule = tuple[Callable[..., Tensor], list[str]]  # with the names of its parameters after dy
 
 RESULTS = ("result", "result_indices")
@@ -67,10 +68,14 @@ def logit_grad_x(dy_of_result: Tensor, x: Tensor, dy: Tensor, eps: float | None)
     return ops.logit_grad(wide, slope, eps)
 
 
+def one_hot(is_on: bool) -> Callable[..., Any]:
+    return lambda dy, indices, depth, axis: ops.select(
+        ops.one_hot(indices, depth, is_on, not is_on, axis), dy, 0
+    )
+
+
 def tile(dy: Tensor, x_shape: Shape, multiples: Shape) -> Tensor:
-    lengths = [1] * (dy.ndim - len(x_shape)) + list(x_shape)
-    counts = [1] * (dy.ndim - len(multiples)) + list(multiples)
-    copies = dy.reshape([n for pair in zip(counts, lengths, strict=True) for n in pair])
+    copies = dy.reshape([n for pair in rules.tiling(x_shape, multiples) for n in pair])
     return summed(copies, list(range(0, copies.ndim, 2))).reshape(x_shape)
 
 
@@ -84,8 +89,7 @@ def strided_slice(dy: Tensor, x_shape: Shape, arguments: dict[str, Any]) -> Any:
 
 
 def gather(dy: Tensor, x_shape: Shape, indices: Tensor, axis: int, batch_dims: int) -> Any:
-    axis %= len(x_shape)
-    batch = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
+    axis, batch = axis % len(x_shape), len(indices.shape[:batch_dims])
     points = indices.unsqueeze(-1)
     if batch:
         leading = [counting(indices.shape, own, dy).expand_as(indices) for own in range(batch)]
@@ -93,9 +97,8 @@ def gather(dy: Tensor, x_shape: Shape, indices: Tensor, axis: int, batch_dims: i
     if axis == batch:
         return ops.scatter_nd(points, dy, x_shape)
     # The indexed axes go in front of those that were taken whole.
-    rows = dy.movedim(
-        list(range(axis, axis + indices.ndim - batch)), list(range(batch, indices.ndim))
-    )
+    indexed = list(range(batch, indices.ndim))
+    rows = dy.movedim([own + axis - batch for own in indexed], indexed)
     shape = [*x_shape[:batch], x_shape[axis], *x_shape[batch:axis], *x_shape[axis + 1 :]]
     return ops.scatter_nd(points, rows, shape).movedim(batch, axis)
 
@@ -147,11 +150,13 @@ def segment_prod(dy: Tensor, x: Tensor, segment_ids: Tensor) -> Any:
     wide = x.double()
     is_plain = (wide != 0) & wide.isfinite()
     plain, exponents = ops.select(is_plain, wide, 1), None
-    if x.dtype == torch.float64:  # no wider dtype holds its products, so exponents are kept apart
-        logs = plain.detach().abs().log2()
-        drift = over_segment(ops.unsorted_segment_sum, (logs - logs.round()).abs())
+    # No wider dtype holds the products of float64, so its exponents are kept apart.
+    if x.dtype == torch.float64 and may_drift(logs := plain.detach().abs().log2(), segment_ids, dy):
+        whole = logs.round()
+        drift = ops.unsorted_segment_sum((logs - whole).abs(), segment_ids, dy.shape[0])
         # Whole exponents scale exactly, but in a long segment the rest could still overflow.
-        exponents = ops.select(drift < MOST_DRIFT, logs.round(), (logs * 2**20).round() / 2**20)
+        is_long = per_member(drift >= MOST_DRIFT, segment_ids)
+        exponents = ops.select(is_long, (logs * 2**20).round() / 2**20, whole)
         plain = times_power_of_two(plain, -exponents)
     others = over_segment(ops.unsorted_segment_prod, plain) / plain
     # The first of the rest is kept apart, which makes second derivatives exact at two zeros.
@@ -168,6 +173,13 @@ def segment_prod(dy: Tensor, x: Tensor, segment_ids: Tensor) -> Any:
     return ops.times_or_zero(others, per_member(dy.double(), segment_ids))
 
 
+def may_drift(logs: Tensor, segment_ids: Tensor, dy: Tensor) -> bool:
+    """Only real data on the CPU can be asked. If it says no, scaling would change no bit."""
+    if not logs.is_cpu or is_recording() or is_symbolic([logs, segment_ids]):
+        return True
+    return bool((ops.unsorted_segment_sum(logs.abs(), segment_ids, len(dy)) >= MOST_DRIFT).any())
+
+
 def times_power_of_two(x: Tensor, exponents: Tensor) -> Tensor:
     """In two steps, since the power alone may be beyond float64."""
     exponents = exponents.clamp(-2000, 2000)
@@ -177,7 +189,7 @@ def times_power_of_two(x: Tensor, exponents: Tensor) -> Tensor:
 
 def delayed(x: Tensor, axis: int, reverse: bool) -> Any:
     """Each item moved one place along `axis`, or back if `reverse`, with a zero moving in."""
-    zeros = x.new_zeros([1 if own == axis % x.ndim else n for own, n in enumerate(x.shape)])
+    zeros = x.new_zeros(rules.spliced(x.shape, axis, 1))
     longer = torch.cat([x, zeros] if reverse else [zeros, x], axis)
     return longer.narrow(axis, int(reverse), x.shape[axis])
 
@@ -200,11 +212,7 @@ def recurrence_factors(
     return ops.times_or_zero(result, delayed(passed_on, axis, not reverse))
 
 
-def unchanged(dy: Tensor) -> Tensor:
-    return dy
-
-
-BY_NAME: dict[str, dict[str, Callable[..., Any]]] = {
+BY_NAME = {
     "masked_fill": {
         "x": lambda dy, mask: ops.masked_fill(dy, mask, 0),
         "value": lambda dy, mask: ops.select(mask, dy, 0),
@@ -214,34 +222,27 @@ BY_NAME: dict[str, dict[str, Callable[..., Any]]] = {
         "x2": lambda dy, condition: ops.select(condition, 0, dy),
     },
     "logit_grad": {"x": logit_grad_x, "dy": lambda dy, x, eps: ops.logit_grad(x, dy, eps)},
-    "one_hot": {
-        "on_value": lambda dy, indices, depth, axis: ops.select(
-            ops.one_hot(indices, depth, True, False, axis), dy, 0
-        ),
-        "off_value": lambda dy, indices, depth, axis: ops.select(
-            ops.one_hot(indices, depth, False, True, axis), dy, 0
-        ),
-    },
+    "one_hot": {"on_value": one_hot(True), "off_value": one_hot(False)},
     "tile": {"x": tile},
     "reverse": {"x": lambda dy, axis: ops.reverse(dy, axis)},
     "slice": {"x": slice_},
-    "strided_slice": {"x": strided_slice},
-    "strided_slice_v2": {"x": strided_slice},
+    rules.STRIDED: {"x": strided_slice},
     "strided_slice_grad": {
         "dy": lambda dy, arguments: ops.strided_slice(dy, **plain_slice(dy.shape, arguments))
     },
     "gather": {"x": gather},
     "gather_nd": {"x": lambda dy, x_shape, indices: ops.scatter_nd(indices, dy, x_shape)},
     "gather_d": {"x": gather_d},
-    "scatter_nd": {"updates": lambda dy, indices: ops.gather_nd(dy, indices)},
-    "scatter_nd_add": {"x": unchanged, "updates": lambda dy, indices: ops.gather_nd(dy, indices)},
-    "inplace_add": {"x": unchanged, "v": lambda dy, indices: ops.gather(dy, indices)},
-    "inplace_sub": {"x": unchanged, "v": lambda dy, indices: -ops.gather(dy, indices)},
+    ("scatter_nd", "scatter_nd_add"): {
+        "x": lambda dy: dy,
+        "updates": lambda dy, indices: ops.gather_nd(dy, indices),
+    },
+    "inplace_add": {"x": lambda dy: dy, "v": lambda dy, indices: ops.gather(dy, indices)},
+    "inplace_sub": {"x": lambda dy: dy, "v": lambda dy, indices: -ops.gather(dy, indices)},
     "inplace_update": {"x": inplace_update_x, "v": inplace_update_v},
     "unsorted_segment_sum": {"x": per_member},
     "unsorted_segment_prod": {"x": segment_prod},
-    "unsorted_segment_max": {"x": segment_extreme},
-    "unsorted_segment_min": {"x": segment_extreme},
+    ("unsorted_segment_max", "unsorted_segment_min"): {"x": segment_extreme},
     "cumsum": {
         "x": lambda dy, axis, exclusive, reverse: ops.cumsum(dy, axis, exclusive, not reverse)
     },
@@ -256,4 +257,4 @@ BY_NAME: dict[str, dict[str, Callable[..., Any]]] = {
         "b": lambda dy, a: ops.times_or_zero(dy, a),
     },
 }
-RULES = {BUILT_IN[name]: rules for name, rules in BY_NAME.items()}
+RULES = rules.Rules(BY_NAME)

@@ -74,12 +74,13 @@ def can_be_rewritten(tensor: torch.Tensor) -> bool:
     return base is tensor or autograd._get_creation_meta(tensor) == autograd.CreationMeta.DEFAULT
 
 
-def hide_from_dynamo(function: Callable[..., Any]) -> None:
+def hide_from_dynamo(*functions: Callable[..., Any]) -> None:
     """As `torch.compiler.disable`, without its wrapper's time or its second-long import."""
-    vars(function)["_torchdynamo_disable"] = True  # for a call from compiled code
     frames = C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    for function in functions:
+        vars(function)["_torchdynamo_disable"] = True  # for a call from compiled code
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
 
 
 def example_value(value: Any, guess: int) -> Any:

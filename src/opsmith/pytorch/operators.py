@@ -18,33 +18,41 @@ from opsmith.core.errors import naming
 from opsmith.ops import declaration as declared
 from opsmith.ops.declaration import Role
 from opsmith.pytorch import autograd, batching, internals, results
-from opsmith.pytorch.functions import BUILT_IN
-from opsmith.pytorch.slices import MASKS
+from opsmith.pytorch.rules import BUILT_IN, MASKS
 from opsmith.runtime import eager
-from opsmith.runtime.arrays.torch_internals import (
-    has_forward_gradients,
-    increment_version,
-    is_transforming,
-)
+from opsmith.runtime.arrays import torch_internals
 from opsmith.runtime.eager import Function
 
 LIBRARY = torch.library.Library("opsmith", "FRAGMENT")
 
+# By a parameter's annotation. The rest are tensors.
 TYPES = {
-    vars(alias)["__metadata__"][0]: text
-    for alias, text in (
-        (declared.Int, "SymInt"),
-        (declared.Ints, "SymInt[]"),
-        (declared.OptionalInts, "SymInt[]?"),
-        (declared.Flag, "bool"),
-        (declared.Real, "float"),
-        (declared.OptionalReal, "float?"),
-        (declared.OptionalDType, "ScalarType?"),
-        (declared.Device, "Device?"),
-    )
+    declared.Int: "SymInt",
+    declared.Ints: "SymInt[]",
+    declared.Axes: "int[]",
+    declared.OptionalInts: "SymInt[]?",
+    declared.Flag: "bool",
+    declared.Real: "float",
+    declared.OptionalReal: "float?",
+    declared.OptionalDType: "ScalarType?",
+    declared.Device: "Device?",
+    declared.Bound: "Scalar",
 }
 # These integers are not lengths, so a trace is specialised on them.
 STRUCTURAL = {"axis", "axes", "dim", "batch_dims", "strides", *MASKS}
+
+
+def dispatch(function: Function, arguments: dict[str, Any]) -> Any:
+    """Call an operator with clean arguments, which are in the order of its declaration."""
+    if is_sharded(arguments.values()):
+        from opsmith.pytorch import sharding
+
+        return sharding.call(function, arguments)
+    numbers = tuple(name for name in flexible(function) if not isinstance(arguments[name], Tensor))
+    with eager.planning:
+        op = overload_for(function, numbers).op
+    result = op(*arguments.values())
+    return arguments[function.declaration.mutated] if function.declaration.mutated else result
 
 
 class Overload:
@@ -68,18 +76,13 @@ class Overload:
 
     def schema(self, numbers: tuple[str, ...]) -> str:
         declaration, parameters, has_default = self.declaration, [], True
-        for name, default in reversed(self.defaults.items()):
-            if name in declaration.attributes:
-                kind = TYPES.get(declaration.attributes[name], "Scalar")
-                kind = kind.replace("SymInt", "int") if name in STRUCTURAL else kind
-            elif name in numbers or declaration.operands[name].role is Role.BOUND:
-                kind = "Scalar"
-            else:
-                kind = "Tensor(a!)" if name == declaration.mutated else "Tensor"
-            is_plain = default is None or (
-                type(default) in (bool, int, float) and math.isfinite(default)
-            )
-            has_default = has_default and is_plain and kind != "Tensor"
+        for name, parameter in reversed([*declaration.signature.parameters.items()]):
+            tensor = "Tensor(a!)" if name == declaration.mutated else "Tensor"
+            kind = "Scalar" if name in numbers else TYPES.get(parameter.annotation, tensor)
+            kind = kind.replace("SymInt", "int") if name in STRUCTURAL else kind
+            default = parameter.default
+            is_finite = type(default) in (bool, int, float) and math.isfinite(default)
+            has_default = has_default and (is_finite or default is None) and kind != "Tensor"
             parameters.append(f"{kind} {name}={default}" if has_default else f"{kind} {name}")
         returns = "(Tensor, Tensor)" if declaration is BUILT_IN["top_k"] else "Tensor"
         return f"({', '.join(reversed(parameters))}) -> {'()' if declaration.mutated else returns}"
@@ -126,14 +129,13 @@ class Overload:
         arguments = self.named(values)
         names = self.declaration.operands
         attributes = arguments | dict.fromkeys(names)  # the graph must not keep operands alive
-        is_nested = is_transforming()
-        modes = torch.is_grad_enabled(), has_forward_gradients()
+        modes = torch.is_grad_enabled(), torch_internals.has_forward_gradients()
+        # An autograd function turns gradients off, but outer transforms still need them.
+        backward, tangents = modes if torch_internals.is_transforming() else (False, False)
 
         def forward(*operands: Any) -> Any:
-            # An autograd function turns gradients off, but outer transforms still need them.
-            backward, tangents = modes if is_nested else (False, False)
+            given = attributes | dict(zip(names, operands, strict=True))
             with torch.set_grad_enabled(backward), internals.forward_gradients(tangents):
-                given = attributes | dict(zip(names, operands, strict=True))
                 return self.below_autograd(*given.values())
 
         recipe = autograd.Recipe(self.function, arguments, forward)
@@ -145,12 +147,11 @@ class Overload:
             result = self.op(*values)
         if not self.declaration.mutated:
             return result
-        increment_version(values[:1])
+        torch_internals.increment_version(values[:1])
         return values[0]
 
 
-for kernel in (Overload.run, Overload.differentiate, Overload.autocast):
-    internals.hide_from_dynamo(kernel)
+internals.hide_from_dynamo(Overload.run, Overload.differentiate, Overload.autocast)
 
 
 def flexible(function: Function) -> list[str]:
@@ -159,31 +160,13 @@ def flexible(function: Function) -> list[str]:
     return [name for name, kind in operands if kind.takes_number and kind.role is not Role.BOUND]
 
 
-overloads: dict[tuple[Function, tuple[str, ...]], Overload] = {}
-
-
-def operator_for(function: Function, numbers: tuple[str, ...]) -> Callable[..., Any]:
-    with eager.planning:
-        if (function, numbers) not in overloads:
-            overloads[function, numbers] = Overload(function, numbers)
-    op: Callable[..., Any] = overloads[function, numbers].op
-    return op
+# Call it while holding `planning`, since an operator can be defined only once.
+overload_for = functools.cache(Overload)
 
 
 def is_sharded(values: Iterable[Any]) -> bool:
     module = sys.modules.get("torch.distributed.tensor")  # which takes a second to import
     return module is not None and any(isinstance(value, module.DTensor) for value in values)
-
-
-def dispatch(function: Function, arguments: dict[str, Any]) -> Any:
-    """Call an operator with clean arguments, which are in the order of its declaration."""
-    if is_sharded(arguments.values()):
-        from opsmith.pytorch import sharding
-
-        return sharding.call(function, arguments)
-    numbers = tuple(name for name in flexible(function) if not isinstance(arguments[name], Tensor))
-    result = operator_for(function, numbers)(*arguments.values())
-    return arguments[function.declaration.mutated] if function.declaration.mutated else result
 
 
 def register(public: Callable[..., Any]) -> Any:
@@ -195,7 +178,8 @@ def register(public: Callable[..., Any]) -> Any:
     if function is None:
         raise TypeError(f"opsmith.pytorch.register: {public!r} is not an operator of opsmith")
     names = flexible(function)
-    for count in range(len(names) + 1):
-        for numbers in itertools.combinations(names, count):
-            operator_for(function, numbers)
+    with eager.planning:
+        for count in range(len(names) + 1):
+            for numbers in itertools.combinations(names, count):
+                overload_for(function, numbers)
     return getattr(torch.ops.opsmith, function.label)

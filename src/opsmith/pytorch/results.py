@@ -14,13 +14,11 @@ from torch import Tensor
 from opsmith.core.spec import TensorSpec, dense_strides
 from opsmith.core.view import View
 from opsmith.ops.declaration import Declaration
-from opsmith.pytorch.functions import IN_PLACE, SEGMENTS, Rules
 from opsmith.pytorch.internals import example_value
-from opsmith.pytorch.slices import subscript
+from opsmith.pytorch.rules import IN_PLACE, SEGMENTS, STRIDED, Rules, spliced, subscript, tiling
 from opsmith.runtime.arrays.tensor import SYMBOLS
 from opsmith.runtime.plan import check_dtypes
 
-SHAPES = Rules()
 LONG = 1 << 16  # the first guess at a length that depends on data
 
 
@@ -29,13 +27,13 @@ def empty_results(declaration: Declaration[Any], arguments: dict[str, Any]) -> A
     if declaration.mutated:
         return None
     shape = shape_of(declaration, arguments, views)
-    results = tuple(
-        torch.empty_permuted(
-            shape, order_of(view), dtype=getattr(torch, view.dtype.name), device=device
-        )
-        for view in views
-    )
-    return results if len(results) > 1 else results[0]
+    results = []
+    for view in views:
+        is_row_major = view.strides == dense_strides(view.shape)
+        order = range(view.ndim) if is_row_major else view.memory_order
+        dtype = getattr(torch, view.dtype.name)
+        results.append(torch.empty_permuted(shape, list(order), dtype=dtype, device=device))
+    return tuple(results) if results[1:] else results[0]
 
 
 def device_of(declaration: Declaration[Any], arguments: dict[str, Any]) -> Any:
@@ -61,11 +59,6 @@ def shape_of(
     if rule := SHAPES.get(declaration):
         return rule(**arguments)
     return torch.broadcast_shapes(*(x.shape for x in arguments.values() if isinstance(x, Tensor)))
-
-
-def order_of(view: View) -> list[int]:
-    is_row_major = view.strides == dense_strides(view.shape)
-    return list(range(view.ndim)) if is_row_major else view.memory_order
 
 
 def numbers_in(arguments: dict[str, Any]) -> Iterator[Any]:
@@ -112,53 +105,17 @@ def example(value: Any, guess: int, first_axis: int = 0) -> Any:
     return example_value(value, guess) if isinstance(value, SYMBOLS) else value
 
 
-def spliced(shape: Any, axis: int, lengths: Any) -> list[Any]:
-    axis %= len(shape)
-    return [*shape[:axis], *lengths, *shape[axis + 1 :]]
-
-
-# An operator without a rule has the shape to which its operands broadcast.
-for names, rule in {
-    ("gather",): lambda x, indices, axis, batch_dims: spliced(
-        x.shape, axis, indices.shape[batch_dims:]
-    ),
-    ("gather_nd",): lambda x, indices: (*indices.shape[:-1], *x.shape[int(indices.shape[-1]) :]),
-    ("gather_d",): lambda index, **_: index.shape,
-    ("scatter_nd", "strided_slice_grad", "gather_d_grad"): lambda shape, **_: shape,
-    ("scatter_nd_add", *IN_PLACE): lambda x, **_: x.shape,
-    SEGMENTS: lambda x, segment_ids, num_segments: (num_segments, *x.shape[segment_ids.ndim :]),
-    ("top_k",): lambda x, k, dim, **_: spliced(x.shape, dim, [k]),
-    ("in_top_k",): lambda targets, **_: targets.shape,
-}.items():
-    SHAPES.of(*names)(rule)
-
-
-@SHAPES.of("one_hot")
-def one_hot(indices: Tensor, depth: int, axis: int, **_: Any) -> Any:
-    return spliced(indices.unsqueeze(axis).shape, axis, [depth])
-
-
-@SHAPES.of("range")
 def range_(start: Any, limit: Any, delta: Any, **_: Any) -> Any:
     if any(isinstance(bound, float | torch.SymFloat) for bound in (start, limit, delta)):
         return [torch.sym_max(0, math.ceil((torch.sym_float(limit) - start) / delta))]
     return [torch.sym_max(0, -((start - limit) // delta))]
 
 
-@SHAPES.of("tile")
-def tile(x: Tensor, multiples: list[int]) -> Any:
-    lengths = [1] * (len(multiples) - x.ndim) + list(x.shape)
-    counts = [1] * (x.ndim - len(multiples)) + list(multiples)
-    return [length * count for length, count in zip(lengths, counts, strict=True)]
-
-
-@SHAPES.of("slice")
 def slice_(x: Tensor, offsets: list[int], size: list[int]) -> Any:
     axes = zip(x.shape, offsets, size, strict=True)
     return [n - start if example(count, LONG) == -1 else count for n, start, count in axes]
 
 
-@SHAPES.of("strided_slice", "strided_slice_v2")
 def strided_slice(x: Tensor, **arguments: Any) -> Any:
     def forwards(entry: Any) -> Any:
         """PyTorch has no negative steps, but a slice's mirror image is just as long."""
@@ -168,3 +125,26 @@ def strided_slice(x: Tensor, **arguments: Any) -> Any:
         return slice(start, stop, -entry.step)
 
     return x[tuple(map(forwards, subscript(x.shape, arguments)))].shape
+
+
+# An operator without a rule has the shape to which its operands broadcast.
+BY_NAME = {
+    "one_hot": lambda indices, depth, axis, **_: spliced(
+        indices.unsqueeze(axis).shape, axis, depth
+    ),
+    "range": range_,
+    "tile": lambda x, multiples: [count * length for count, length in tiling(x.shape, multiples)],
+    "slice": slice_,
+    STRIDED: strided_slice,
+    "gather": lambda x, indices, axis, batch_dims: spliced(
+        x.shape, axis, *indices.shape[batch_dims:]
+    ),
+    "gather_nd": lambda x, indices: (*indices.shape[:-1], *x.shape[int(indices.shape[-1]) :]),
+    "gather_d": lambda index, **_: index.shape,
+    ("scatter_nd", "strided_slice_grad", "gather_d_grad"): lambda shape, **_: shape,
+    ("scatter_nd_add", *IN_PLACE): lambda x, **_: x.shape,
+    SEGMENTS: lambda x, segment_ids, num_segments: (num_segments, *x.shape[segment_ids.ndim :]),
+    "top_k": lambda x, k, dim, **_: spliced(x.shape, dim, k),
+    "in_top_k": lambda targets, **_: targets.shape,
+}
+SHAPES = Rules(BY_NAME)

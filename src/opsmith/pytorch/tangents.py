@@ -3,44 +3,39 @@
 A rule takes the call's arguments, the results among them, and the tangents by operand.
 """
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from opsmith.ops.declaration import Declaration
-from opsmith.pytorch import gradients
-from opsmith.pytorch.functions import IN_PLACE, Rules, ops, widened
-from opsmith.pytorch.gradients import delayed
+from opsmith.pytorch.gradients import delayed, rule_for
+from opsmith.pytorch.rules import IN_PLACE, STRIDED, Rules, ops, widened
 from opsmith.runtime.eager import functions
 
 RULES = Rules()
 Facts = dict[str, Any]
 
 
-def tangent_of(declaration: Declaration[Any], facts: Facts, tangents: dict[str, Tensor]) -> Any:
-    tangent = RULES.get(declaration, elementwise)(declaration, facts, tangents)
-    return tangent.to(facts["result"].dtype)
+def tangent_of(declaration: Declaration[Any], facts: Facts, tangents: Facts, y: Tensor) -> Any:
+    if not y.is_floating_point():
+        return None
+    if rule := RULES.get(declaration):
+        return rule(declaration, facts, tangents).to(y.dtype)
+    # The rest are elementwise. Their items do not mix, so a gradient is also a tangent.
+    terms = (gradient(declaration, facts, n, t.to(y).expand_as(y)) for n, t in tangents.items())
+    return functools.reduce(torch.add, terms).to(y.dtype)
 
 
 def gradient(declaration: Declaration[Any], facts: Facts, operand: str, dy: Tensor) -> Tensor:
-    rule, names = gradients.rule_for(declaration, operand)
+    rule, names = rule_for(declaration, operand)
     return rule(dy, *[facts[name] for name in names])
 
 
-def elementwise(declaration: Declaration[Any], facts: Facts, tangents: dict[str, Tensor]) -> Any:
-    """Items do not mix, so a gradient is also a tangent."""
-    y = facts["result"]
-    first, *rest = (
-        gradient(declaration, facts, name, tangent.to(y).expand_as(y))
-        for name, tangent in tangents.items()
-    )
-    return sum(rest, first)
-
-
-@RULES.of("tile", "reverse", "slice", "strided_slice", "strided_slice_v2", "strided_slice_grad")
-@RULES.of("gather", "gather_nd", "gather_d", "scatter_nd", "scatter_nd_add", *IN_PLACE)
-@RULES.of("unsorted_segment_sum", "cumsum", "gather_d_grad")
+@RULES.of("tile", "reverse", "slice", *STRIDED, "strided_slice_grad", "cumsum", *IN_PLACE)
+@RULES.of("gather", "gather_nd", "gather_d", "gather_d_grad")
+@RULES.of("scatter_nd", "scatter_nd_add", "unsorted_segment_sum")
 def linear(declaration: Declaration[Any], facts: Facts, tangents: dict[str, Tensor]) -> Any:
     arguments = {name: facts[name] for name in declaration.signature.parameters} | tangents
     model = next(iter(tangents.values()))
@@ -72,7 +67,6 @@ def cumprod(_: Declaration[Any], facts: Facts, tangents: dict[str, Tensor]) -> A
 def recurrence(_: Declaration[Any], facts: Facts, tangents: dict[str, Tensor]) -> Any:
     axis, reverse, terms = facts["axis"], facts["reverse"], tangents.get("terms", 0)
     if "factors" in tangents:
-        terms = terms + delayed(
-            ops.times_or_zero(tangents["factors"], facts["result"]), axis, reverse
-        )
+        own = ops.times_or_zero(tangents["factors"], facts["result"])
+        terms = terms + delayed(own, axis, reverse)
     return ops.recurrence(facts["factors"], terms, axis, reverse)

@@ -1,5 +1,6 @@
 """Has unchanged PyTorch code run opsmith's kernels, by taking over ATen operators."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -25,7 +26,8 @@ class Report:
         try:
             with planning:  # which a fork waits for
                 for override in self.overrides:
-                    override.hold(self, always)
+                    override.reports[self] = always
+                    override.update()
         except BaseException:  # such as Ctrl-C: the caller gets no report to undo
             self.undo()
             raise
@@ -39,7 +41,8 @@ class Report:
             if self.end is None:
                 self.end = self.counters()
                 for override in self.overrides:
-                    override.release(self)
+                    override.reports.pop(self, None)
+                    override.update()
 
     def __enter__(self) -> Self:
         return self
@@ -61,11 +64,10 @@ class Report:
     @property
     def calls(self) -> dict[str, int]:
         """By ATen name, how many calls opsmith ran."""
-        calls: dict[str, int] = {}
+        calls = Counter[str]()
         for (name, _), (ours, _) in self.rows().items():
-            if ours:
-                calls[name] = calls.get(name, 0) + ours
-        return calls
+            calls[name] += ours
+        return dict(+calls)
 
     def __repr__(self) -> str:
         rows = [(*place, *counts) for place, counts in sorted(self.rows().items())]
@@ -110,5 +112,4 @@ def accelerate(
     return Report(names - chosen(exclude or (), "exclude"), always)
 
 
-for entry in (accelerate, Report.undo):
-    internals.hide_from_dynamo(entry)
+internals.hide_from_dynamo(accelerate, Report.undo)

@@ -6,8 +6,8 @@ Most invalid calls need no test here: opsmith raises, and then PyTorch raises it
 """
 
 import ctypes
-import functools
 from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import torch
@@ -18,8 +18,8 @@ from opsmith.ops.checks import broadcast_shape, has_shape
 from opsmith.ops.declaration import Fill, Lowered, Mask, MutableTensor, operator
 from opsmith.ops.elementwise import choose
 from opsmith.ops.values import converted
-from opsmith.pytorch.accelerate.takeover import NEVER, Run, Takeover, Work
-from opsmith.pytorch.functions import counting, ops, with_trailing
+from opsmith.pytorch.accelerate.takeover import NEVER, Takeover
+from opsmith.pytorch.rules import counting, ops, with_trailing
 from opsmith.runtime.eager import function
 
 FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
@@ -28,24 +28,6 @@ ALL = NUMBERS | {torch.bool}
 UNSIGNED = {torch.int32: torch.uint32, torch.int64: torch.uint64}
 WIDE_ROW = 16
 LARGEST_FLOAT32 = torch.finfo(torch.float32).max
-
-
-TAKEOVERS: list[Takeover] = []
-
-
-def takes(
-    *overloads: str,
-    cpu: float,
-    cuda: float,
-    work: Work = lambda self: self,
-    suits: Callable[..., bool] | None = None,
-) -> Callable[[Run], Run]:
-    def add(run: Run) -> Run:
-        least = {"CPU": cpu, "CUDA": cuda}
-        TAKEOVERS.extend(Takeover(overload, run, work, least, suits) for overload in overloads)
-        return run
-
-    return add
 
 
 def is_row_major(x: Tensor) -> bool:
@@ -74,18 +56,13 @@ def keep_apart(x: Tensor, *others: Tensor) -> None:
         raise ValueError("PyTorch decides about operands that share memory")
 
 
-@takes("topk", cpu=2**12, cuda=2**17)
 def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     return ops.top_k(x, k, sorted, dim, largest) if x.dtype in NUMBERS else None
 
 
-def scan(running: Callable[..., Tensor]) -> Run:
-    def run(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Any:
-        dtype = dtype or (x.dtype if x.is_floating_point() else torch.int64)
-        is_known = x.dtype in ALL and dtype in NUMBERS
-        return running(x.to(dtype), dim).contiguous() if is_known else None
-
-    return run
+def scan(running: Callable[..., Tensor], x: Tensor, dim: int, *, dtype: Any = None) -> Any:
+    dtype = dtype or (x.dtype if x.is_floating_point() else torch.int64)
+    return running(x.to(dtype), dim).contiguous() if x.dtype in ALL and dtype in NUMBERS else None
 
 
 def is_slow_scan(x: Tensor, dim: int) -> bool:
@@ -98,11 +75,7 @@ def is_slow_scan(x: Tensor, dim: int) -> bool:
     return size >= 2**22 or length >= (2**15 if dim in (-1, x.ndim - 1) else 2**8)
 
 
-takes("cumsum", cpu=2**14, cuda=2**14, suits=is_slow_scan)(scan(ops.cumsum))
-takes("cumprod", cpu=2**14, cuda=2**14, suits=is_slow_scan)(scan(ops.cumprod))
-
-
-@functools.cache
+@cache
 def rounds_twice() -> bool:
     """Whether a float becomes a half by way of float32, as in PyTorch 2.14 but not in 2.16."""
     return torch.tensor(1 + 2**-11 + 2**-40, dtype=torch.float16, device="cpu").item() == 1
@@ -124,7 +97,6 @@ def as_fill(x: Tensor, value: Any) -> Any:
     return ctypes.c_float(value).value if is_rounded_twice else value
 
 
-@takes("masked_fill.Scalar", "masked_fill.Tensor", cpu=2**13, cuda=2**22)
 def masked_fill(x: Tensor, mask: Tensor, value: Any) -> Any:
     fill = as_fill(x, value)
     return ops.masked_fill(x, mask, fill) if fill is not None and is_row_major(x) else None
@@ -138,7 +110,6 @@ def inplace_masked_fill(x: MutableTensor, mask: Mask, value: Fill) -> Lowered:
     return Lowered(x, *steps, Map(choose, x.bits(), (mask.bits(), fill.bits(), x.bits())))
 
 
-@takes("masked_fill_.Scalar", "masked_fill_.Tensor", cpu=2**13, cuda=NEVER)
 def masked_fill_(x: Tensor, mask: Tensor, value: Any) -> Any:
     keep_apart(x, mask)
     if (fill := as_fill(x, value)) is None or not x.is_contiguous():
@@ -148,12 +119,6 @@ def masked_fill_(x: Tensor, mask: Tensor, value: Any) -> Any:
     return x
 
 
-@takes(
-    "where.self",
-    cpu=2**14,
-    cuda=2**24,
-    work=lambda condition, self, other: condition | self | other,  # as large as the largest
-)
 def where(condition: Tensor, x: Tensor, y: Tensor) -> Any:
     if x.dtype not in ALL or y.dtype not in ALL or not all(map(is_row_major, (condition, x, y))):
         return None
@@ -166,18 +131,16 @@ def clamps_alike(x: Tensor, eps: float | None) -> bool:
     return x.dtype in FLOATS and (eps is None or x.itemsize > 2 or x.is_cuda)
 
 
-@takes("logit", cpu=2**14, cuda=2**24)
 def logit(x: Tensor, eps: float | None = None) -> Any:
     return ops.logit(x, eps) if clamps_alike(x, eps) and has_clear_order(x) else None
 
 
-@takes("logit_backward", cpu=2**21, cuda=2**24)
 def logit_backward(dy: Tensor, x: Tensor, eps: float | None = None) -> Any:
     is_plain = clamps_alike(x, eps) and is_row_major(x) and is_row_major(dy)
     return ops.logit_grad(x, dy, eps) if is_plain else None
 
 
-@functools.lru_cache
+@lru_cache
 def is_unambiguous(lambd: float, dtype: torch.dtype) -> bool:
     """Whether PyTorch rounds `lambd` to a half type first depends on the device and the release."""
     if not abs(lambd) <= torch.finfo(dtype).max:
@@ -185,29 +148,24 @@ def is_unambiguous(lambd: float, dtype: torch.dtype) -> bool:
     return dtype.itemsize > 2 or torch.tensor(lambd, dtype=dtype, device="cpu").item() == lambd
 
 
-@takes("softshrink", cpu=2**20, cuda=2**24)
 def softshrink(x: Tensor, lambd: float = 0.5) -> Any:
     is_plain = x.dtype in FLOATS and has_clear_order(x) and is_unambiguous(lambd, x.dtype)
     return ops.shrink(x, lambd, lambd) if is_plain else None
 
 
-@takes("flip", cpu=2**21, cuda=2**23)
 def flip(x: Tensor, dims: Sequence[int]) -> Any:
     return ops.reverse(x, dims) if x.dtype in ALL and has_clear_order(x) else None
 
 
-@takes("repeat", cpu=2**20, cuda=2**18, work=lambda self, repeats: self * repeats)
 def repeat(x: Tensor, repeats: Sequence[int]) -> Any:
     return ops.tile(x, repeats) if x.dtype in ALL and len(repeats) >= x.ndim else None
 
 
-@takes("gather", cpu=2**22, cuda=2**23, work=lambda index: index)
 def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Any:
     is_plain = x.dtype in ALL and index.dtype == torch.int64
     return ops.gather_d(x, dim, strict(index)) if is_plain else None
 
 
-@takes("index_select", cpu=2**22, cuda=2**24, work=lambda self, dim, index: self // dim * index)
 def index_select(x: Tensor, dim: int, index: Tensor) -> Any:
     return ops.gather(x, strict(index), dim) if x.dtype in ALL and index.ndim == 1 else None
 
@@ -221,7 +179,6 @@ def is_addable(x: Tensor, source: Tensor) -> bool:
     return x.dtype in NUMBERS and source.dtype == x.dtype
 
 
-@takes("index_add_", cpu=2**20, cuda=2**23, work=lambda source: source, suits=has_wide_rows)
 def index_add_(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Any:
     keep_apart(x, index, source)
     if not is_addable(x, source) or type(alpha) is bool:
@@ -233,7 +190,6 @@ def index_add_(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any
     return x
 
 
-@takes("index_add", cpu=2**20, cuda=2**23, work=lambda source: source, suits=has_wide_rows)
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Any:
     if not is_addable(x, source) or index.ndim != 1 or alpha not in (1, -1):
         return None
@@ -276,19 +232,17 @@ def moves_wide_rows(x: Tensor, dim: int, index: Tensor, *_: Any) -> bool:
     return is_wide and moves_rows(x, dim, index)
 
 
-@takes("scatter_add_", cpu=2**20, cuda=2**25, work=lambda index: index, suits=moves_wide_rows)
 def scatter_add_(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     keep_apart(x, index, source)
     ops.inplace_add(*as_rows(x, dim, index, source))
     return x
 
 
-@takes("scatter_add", cpu=2**20, cuda=2**25, work=lambda index: index, suits=moves_wide_rows)
-def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
-    return scatter_add_(ops.tile(x, ()), dim, index, source) if x.dtype in NUMBERS else None
+def on_a_copy(change: Callable[..., Any], x: Tensor, *others: Any, **options: Any) -> Any:
+    return change(ops.tile(x, ()), *others, **options) if x.dtype in NUMBERS else None
 
 
-REDUCTIONS: dict[str, tuple[Run, Run]] = {
+REDUCTIONS: dict[str, Any] = {
     "sum": (ops.unsorted_segment_sum, torch.add),
     "mean": (ops.unsorted_segment_sum, torch.add),
     "prod": (ops.unsorted_segment_prod, torch.mul),
@@ -297,9 +251,6 @@ REDUCTIONS: dict[str, tuple[Run, Run]] = {
 }
 
 
-@takes(
-    "scatter_reduce_.two", cpu=2**22, cuda=2**26, work=lambda index: index, suits=moves_wide_rows
-)
 def scatter_reduce_(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Any:
@@ -321,19 +272,6 @@ def scatter_reduce_(
     return x
 
 
-@takes("scatter_reduce.two", cpu=2**22, cuda=2**26, work=lambda index: index, suits=moves_wide_rows)
-def scatter_reduce(x: Tensor, *others: Any, include_self: bool = True) -> Any:
-    if x.dtype not in NUMBERS:
-        return None
-    return scatter_reduce_(ops.tile(x, ()), *others, include_self=include_self)
-
-
-@takes(
-    "embedding_dense_backward",
-    cpu=2**15,
-    cuda=2**19,
-    work=lambda grad_output, indices, num_weights: grad_output // indices * (num_weights + indices),
-)
 def embedding_dense_backward(
     dy: Tensor, indices: Tensor, count: int, padding: int, scales_by_frequency: bool
 ) -> Any:
@@ -343,3 +281,45 @@ def embedding_dense_backward(
     if 0 <= padding < count:
         gradient[padding] = 0
     return gradient
+
+
+def largest_operand(condition: int, self: int, other: int) -> int:
+    return condition | self | other  # under twice the largest
+
+
+def selected(self: int, dim: int, index: int) -> int:
+    return self // dim * index
+
+
+def embedded(grad_output: int, indices: int, num_weights: int) -> int:
+    return grad_output // indices * (num_weights + indices)
+
+
+BY_SOURCE = (lambda source: source, has_wide_rows)
+BY_INDEX = (lambda index: index, moves_wide_rows)
+
+# Each with the least work on the CPU and on a GPU, which `opsmith bench --accelerate` shows.
+TAKEOVERS = [
+    Takeover("topk", topk, 2**12, 2**17),
+    Takeover("cumsum", partial(scan, ops.cumsum), 2**14, 2**14, suits=is_slow_scan),
+    Takeover("cumprod", partial(scan, ops.cumprod), 2**14, 2**14, suits=is_slow_scan),
+    Takeover("masked_fill.Scalar", masked_fill, 2**13, 2**22),
+    Takeover("masked_fill.Tensor", masked_fill, 2**13, 2**22),
+    Takeover("masked_fill_.Scalar", masked_fill_, 2**13, NEVER),
+    Takeover("masked_fill_.Tensor", masked_fill_, 2**13, NEVER),
+    Takeover("where.self", where, 2**14, 2**24, largest_operand),
+    Takeover("logit", logit, 2**14, 2**24),
+    Takeover("logit_backward", logit_backward, 2**21, 2**24),
+    Takeover("softshrink", softshrink, 2**20, 2**24),
+    Takeover("flip", flip, 2**21, 2**23),
+    Takeover("repeat", repeat, 2**20, 2**18, lambda self, repeats: self * repeats),
+    Takeover("gather", gather, 2**22, 2**23, lambda index: index),
+    Takeover("index_select", index_select, 2**22, 2**24, selected),
+    Takeover("index_add_", index_add_, 2**20, 2**23, *BY_SOURCE),
+    Takeover("index_add", index_add, 2**20, 2**23, *BY_SOURCE),
+    Takeover("scatter_add_", scatter_add_, 2**20, 2**25, *BY_INDEX),
+    Takeover("scatter_add", partial(on_a_copy, scatter_add_), 2**20, 2**25, *BY_INDEX),
+    Takeover("scatter_reduce_.two", scatter_reduce_, 2**22, 2**26, *BY_INDEX),
+    Takeover("scatter_reduce.two", partial(on_a_copy, scatter_reduce_), 2**22, 2**26, *BY_INDEX),
+    Takeover("embedding_dense_backward", embedding_dense_backward, 2**15, 2**19, embedded),
+]

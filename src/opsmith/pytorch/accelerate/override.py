@@ -40,15 +40,8 @@ class Override:
         """The calls that opsmith has ever run, and those that it has passed on."""
         return self.ours, self.theirs + self.gate.state[gate.PASSED_ON]
 
-    def hold(self, report: object, always: bool) -> None:
-        self.reports[report] = always
-        self.update()
-
-    def release(self, report: object) -> None:
-        self.reports.pop(report, None)
-        self.update()
-
     def update(self) -> None:
+        """Follow a change in `reports`."""
         self.least = 0 if any(self.reports.values()) else self.takeover.least[self.key]
         if self.reports and self.least < NEVER:
             self.gate.state[gate.LEAST] = self.least
