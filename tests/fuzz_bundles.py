@@ -21,12 +21,14 @@ import atheris
 with atheris.instrument_imports(include=["opsmith.backends.bundles", "opsmith.toolchain"]):
     from opsmith.backends import bundles
     from opsmith.backends.cpu.launcher import RUN
-    from opsmith.cli import common, explain
-    from opsmith.toolchain.build import Compiler
+    from opsmith.cli import calls
+    from opsmith.families.launch import Target
+    from opsmith.toolchain.build import tools_for
     from opsmith.toolchain.folders import Folder
 
 STORED = Path(__file__).parent / "data/bundles"
-COMPILER, BINARY, NAME = Compiler("cpu", None), b"the binary", bundles.file_name(RUN, "cpu")
+FACTS = bundles.needs("cpu") | tools_for(Target("cpu", 1))
+BINARY, NAME = b"the binary", bundles.file_name(RUN, "cpu")
 ODD = [None, True, 0, 1, 2, 3, -1, 2**70, 1.0, float("nan"), [], [[]], {}, {"": {}}, "", "\0", "*"]
 ODD += ["..", "x" * 5000, "\ud800", "cpu", "sm_90", "+", "\0.py:f", "a.py:f", "logit", "f32[2]"]
 
@@ -73,12 +75,12 @@ def read(data):
         found = Folder(folder)
     except ValueError:
         return
-    found.is_current(COMPILER)
+    found.is_current(FACTS)
     json.dumps(found.recipe.saved(folder))
     for wanted in found.recipe.operators.values():
         for call in wanted.calls:
             with contextlib.suppress(MemoryError, TypeError, ValueError):
-                explain.plan_of(common.operator_named("logit"), call, "cpu")
+                calls.plan_of(calls.operator_named("logit"), call, "cpu")
 
 
 if __name__ == "__main__":
@@ -87,8 +89,7 @@ if __name__ == "__main__":
         folder = shutil.copytree(STORED / "format_1/cpu", Path(root, "cpu"))
         (folder / bundles.BINARIES / NAME).write_bytes(BINARY)
         os.environ["OPSMITH_BUNDLES"] = root
-        usable = bundles.needs("cpu") | COMPILER.facts
-        usable["binaries"] = {NAME: bundles.checksum(BINARY)}
+        usable = FACTS | {"binaries": {NAME: bundles.checksum(BINARY)}}
         for number, path in enumerate(STORED.glob(f"*/*/{bundles.MANIFEST}")):
             stored = json.loads(path.read_bytes())
             seed = bundles.sealed(stored | usable) if "recipe" in stored else stored

@@ -350,6 +350,7 @@ def test_an_error_names_its_node(real_kind):
         (lambda g, x: g.add("TopK", x), TypeError, "TopK needs 'k'; it takes x, k, sorted"),
         (lambda g, x: g.add("TileD", x, times=2), TypeError, "TileD has no 'times'"),
         (lambda g, x: g.add("Neg", x, x=x), TypeError, "Neg takes x, each once"),
+        (lambda g, x: g.add("Neg", x, x), TypeError, "Neg takes x; it has 2 inputs"),
         (lambda g, x: g.add("CumsumD", x, 0.5), TypeError, "CumsumD's axis is 0.5"),
         (lambda g, x: Graph().add("Neg", x), ValueError, "belongs to another graph"),
         (lambda g, x: g.input("x"), ValueError, "two inputs named 'x'"),

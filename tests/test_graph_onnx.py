@@ -325,3 +325,18 @@ def test_a_large_odd_power_keeps_the_sign(dtype):
     node = helper.make_node("Pow", ["x", "y"], ["z"])
     (found,) = OnnxBackend.run_node(node, [np.float32([-2, -1]), np.array([2**24 + 1], dtype)])
     assert (found.dtype, found.tolist()) == (np.float32, [-np.inf, -1])
+
+
+def test_a_single_node_may_take_one_tensor_twice_and_leave_one_out():
+    node = helper.make_node("Clip", ["x", "", "x"], ["y"])
+    assert_close(OnnxBackend.run_node(node, {"x": X}), [X])
+
+
+def test_the_reference_evaluator_passes_a_functions_attributes_on():
+    text = '<domain: "own", opset_import: ["": 21]> Soft <limit> (x) => (y) '
+    soft = onnx.parser.parse_function(text + "{ y = Shrink<lambd: float = @limit>(x) }")
+    evaluator = ReferenceEvaluator(soft, new_ops=reference_ops())
+    for limit in (0.5, 2.5):
+        found = evaluator.run(None, {"x": X[0]}, attributes={"limit": np.float32(limit)})
+        assert_close(found, [X[0] * (X[0] > limit)])
+    assert len(evaluator.rt_nodes_[0].graphs) == 2

@@ -1,8 +1,7 @@
 """Three short jobs from machine learning, each written with opsmith and again in plain NumPy."""
 
-import functools
 import importlib.util
-import time
+import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,8 @@ from typing import Any
 import numpy as np
 
 import opsmith
+from opsmith.runtime.devices import torch_module
+from opsmith.toolchain.plans import has_gpu
 
 # A NumPy array or a PyTorch tensor: the opsmith version of each job takes either.
 Array = Any
@@ -128,60 +129,30 @@ JOBS = (
 )
 
 
-def timed(work: Callable[[], Array]) -> tuple[Array, float]:
+def timed(function: Callable[..., Array], inputs: list[Array], device: str) -> tuple[Array, float]:
     """The result, and the best time in milliseconds. The first call compiles, so is not timed."""
-    result, seconds = work(), []
-    for _ in range(REPEATS):
-        start = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - start)
-    return result, 1000 * min(seconds)
-
-
-def on_cpu(function: Callable[..., Array], inputs: list[Array]) -> tuple[Array, float]:
-    return timed(functools.partial(function, *inputs))
-
-
-def on_gpu(function: Callable[..., Array], inputs: list[Array]) -> tuple[Array, float]:
-    import torch
-
-    tensors = [torch.from_numpy(array).cuda() for array in inputs]
+    is_gpu = device == "GPU"
+    arrays = [torch_module().from_numpy(x).cuda() for x in inputs] if is_gpu else inputs
 
     def work() -> Array:
-        result = function(*tensors)
-        torch.cuda.synchronize()
+        result = function(*arrays)
+        if is_gpu:
+            torch_module().cuda.synchronize()
         return result
 
-    result, milliseconds = timed(work)
-    return result.cpu().numpy(), milliseconds
+    result = work().cpu().numpy() if is_gpu else work()
+    return result, 1000 * min(timeit.repeat(work, number=1, repeat=REPEATS))
 
 
-def has_gpu() -> bool:
-    if not all(importlib.util.find_spec(name) for name in ("torch", "triton")):
-        return False
-    import torch
-
-    return torch.cuda.is_available()
-
-
-def agrees(result: Array, expected: Array) -> bool:
-    # No relative tolerance, which would let a neighbouring token pass for the right one.
-    return result.shape == expected.shape and np.allclose(result, expected, rtol=0, atol=1e-4)
-
-
-@dataclass(frozen=True)
-class Row:
-    job: str
-    size: str
-    numpy_ms: float
-    opsmith_ms: dict[str, float]  # by device
-    differs_on: list[str]
-
-
-def measure(job: Job) -> Row:
-    devices = {"CPU": on_cpu, "GPU": on_gpu} if has_gpu() else {"CPU": on_cpu}
+def measure(job: Job) -> dict[str, Any]:
+    """A row of the table, with opsmith's time on each device and those where it was wrong."""
     inputs = job.inputs(np.random.default_rng(0))
-    expected, baseline = on_cpu(job.with_numpy, inputs)
-    runs = {device: run(job.with_opsmith, inputs) for device, run in devices.items()}
-    wrong = [device for device, (result, _) in runs.items() if not agrees(result, expected)]
-    return Row(job.name, job.size, baseline, {name: ms for name, (_, ms) in runs.items()}, wrong)
+    expected, baseline = timed(job.with_numpy, inputs, "CPU")
+    times, wrong = {}, []
+    for device in ["CPU", "GPU"] if importlib.util.find_spec("triton") and has_gpu() else ["CPU"]:
+        result, times[device] = timed(job.with_opsmith, inputs, device)
+        # No relative tolerance, which would let a neighbouring token pass for the right one.
+        if result.shape != expected.shape or not np.allclose(result, expected, rtol=0, atol=1e-4):
+            wrong.append(device)
+    measured = {"numpy_ms": baseline, "opsmith_ms": times, "differs_on": wrong}
+    return {"job": job.name, "size": job.size, **measured}

@@ -10,6 +10,8 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 DEFAULT_DRAWS = 290  # ten of each function
+Device = StrEnum("Device", "cpu cuda")
+Kind = StrEnum("Kind", "numpy torch")
 
 
 class Command(TyperCommand):
@@ -21,16 +23,6 @@ class Command(TyperCommand):
             is_bare = word in defaults and following.startswith("-") and following != "-"
             whole += [word, defaults[word]] if is_bare else [word]
         return super().parse_args(ctx, whole)
-
-
-class Device(StrEnum):
-    cpu = "cpu"
-    cuda = "cuda"
-
-
-class Kind(StrEnum):
-    numpy = "numpy"
-    torch = "torch"
 
 
 def bench(

@@ -1,22 +1,17 @@
 """`opsmith build`."""
 
-import os
 import re
-import time
-from dataclasses import asdict
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from opsmith.cli import common, explain
+from opsmith.cli import calls, common
 from opsmith.ops.declaration import Declaration
+from opsmith.toolchain import folders
+from opsmith.toolchain.explicit import Plan
 from opsmith.toolchain.recipes import Recipe, Wanted
-
-if TYPE_CHECKING:
-    from opsmith.toolchain.folders import Folder
 
 ASCEND_PYTHON = Path(".venv-ascend/bin/python")  # where `make ascend` puts it
 
@@ -65,7 +60,7 @@ def build(
             help=f"The Python that has Ascend's compiler. Default: {ASCEND_PYTHON} if it exists.",
         ),
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
+    as_json: common.AsJson = False,
 ) -> None:
     """Compile operators ahead of time into a bundle. No device is needed.
 
@@ -81,7 +76,8 @@ def build(
     OPSMITH_BUNDLES=bundle OPSMITH_NO_COMPILE=1 python program.py
     """
     from opsmith.backends.cpu.launcher import default_threads
-    from opsmith.toolchain import contents, folders, probes
+    from opsmith.toolchain import contents, probes
+    from opsmith.toolchain.build import Build
 
     if not (output or upgrade):
         raise ValueError("give the bundle's folder with -o DIR, or an old one with --upgrade DIR")
@@ -100,13 +96,16 @@ def build(
             if not contents.dtypes_on(own, chip):
                 chip.check(own.name, f"{own.name}'s input", probes.data_dtypes(own)[0])
     places = {arch: folders.destination(output, arch) if output else old[arch] for arch in chips}
-    tasks = [Task(arch, places[arch], asked, old.get(arch), ascend_python) for arch in chips]
+    builds = [
+        Build(arch, places[arch], asked, old.get(arch), ascend_python, loaded) for arch in chips
+    ]
     reports = []
-    for task in tasks:
-        reports.append(task.run(jobs or default_threads()))
+    for job in builds:
+        with common.progress(job.arch) as update:
+            reports.append(job.run(jobs or default_threads(), update))
         if not as_json:
-            show(reports[-1], is_chip=task.compiler.chip is not None)
-        for notice in task.notices:
+            show(reports[-1], is_chip=job.chip is not None)
+        for notice in job.notices:
             typer.echo(f"{notice}.", err=True)
     if as_json:
         common.print_json(reports)
@@ -114,36 +113,33 @@ def build(
         raise typer.Exit(1)
 
 
-def requested(functions: list[str], calls: list[str], tuned: bool, is_all: bool) -> Recipe:
-    taken = {name.replace("_", ""): known for name, known in common.built_in().items()}
-
-    def one(source: str, *calls: list[str]) -> Recipe:
-        own = common.operator_named(source)
-        if taken.setdefault(own.name.lower().replace("_", ""), own) is not own:
-            raise ValueError(f"two operators are called {own.name}; a bundle can list only one")
-        return Recipe({own.name: Wanted([source if ":" in source else own.name], tuned, [*calls])})
-
-    recipe = Recipe(aclnn=is_all)
-    for source in common.built_in() if is_all else functions:
-        recipe |= one(source)
-    for text in calls:
+def requested(functions: list[str], texts: list[str], tuned: bool, is_all: bool) -> Recipe:
+    wanted: list[Any] = [(source, []) for source in (common.built_in() if is_all else functions)]
+    for text in texts:
         # A tensor's shape may hold spaces.
         source, *arguments = re.findall(r"(?:\[[^]]*\]|\S)+", text.replace("'", "")) or [""]
-        recipe |= one(source, arguments)
+        wanted.append((source, [arguments]))
+    taken = {calls.spelling(name): known for name, known in common.built_in().items()}
+    recipe = Recipe(aclnn=is_all)
+    for source, called in wanted:
+        own = calls.operator_named(source)
+        if taken.setdefault(calls.spelling(own.name), own) is not own:
+            raise ValueError(f"two operators are called {own.name}; a bundle can list only one")
+        recipe |= Recipe({own.name: Wanted([source if ":" in source else own.name], tuned, called)})
     return recipe
 
 
-def loaded(recipe: Recipe) -> dict[Declaration[Any], Wanted]:
-    """The recipe's operators. A user's own is run from the file or module that it came from."""
+def loaded(recipe: Recipe) -> dict[Declaration[Any], list[Plan]]:
+    """The recipe's operators and their calls. A user's own is run from its file or module."""
     found, missing = {}, {}
     for name, wanted in recipe.operators.items():
         source = next(reversed(wanted.sources), name)
         try:
             if ":" not in source and name not in common.built_in():
                 raise ValueError("no file is recorded")
-            if (own := common.operator_named(source)).name != name:
+            if (own := calls.operator_named(source)).name != name:
                 raise ValueError(f"{source} is now called {own.name}")
-            found[own] = wanted
+            found[own] = wanted.calls
         except (TypeError, ValueError) as error:
             missing[name] = f"{name} ({error})"
     if missing:
@@ -152,71 +148,7 @@ def loaded(recipe: Recipe) -> dict[Declaration[Any], Wanted]:
             f"add {' '.join(f'FILE.py:{name}' for name in missing)} to the command, "
             "or build into a new folder without them"
         )
-    return found
-
-
-class Task:
-    """One target's build. Whatever can be refused is refused before any file changes."""
-
-    def __init__(
-        self, arch: str, place: "Folder", asked: Recipe, old: "Folder | None", ascend: Path | None
-    ) -> None:
-        from opsmith.toolchain.build import Compiler
-
-        self.place, self.old, self.compiler = place, old or place, Compiler(arch, ascend)
-        held = place.recipe | self.old.recipe
-        if old:  # the names only say where operators are, for whichever targets have them
-            asked = Recipe({n: w for n, w in asked.operators.items() if n in held.operators})
-        self.recipe, self.adds = held | asked, not old and place.is_current(self.compiler)
-        self.todo = self.recipe
-        if self.adds:
-            self.todo = Recipe({n: self.recipe.operators[n] for n in asked.operators}, asked.aclnn)
-        self.operators = loaded(self.todo)
-        self.calls = [
-            explain.plan_of(own, words, "cpu")
-            for own, wanted in self.operators.items()
-            for words in wanted.calls
-        ]
-        chip, hint = self.compiler.chip, "`make ascend` installs it; or give --ascend-python"
-        self.notices = []
-        if place.manifest and not (old or self.adds):
-            self.notices.append(
-                f"{place.path} was out of date or damaged, so all of it was rebuilt"
-            )
-        if chip and chip.arch and ascend is None:
-            if any(folder.manifest.get("binaries") for folder in (place, self.old)):
-                raise ValueError(f"{self.old.path} has kernels from Ascend's compiler: {hint}")
-            self.notices.append(f"Without Ascend's compiler only the configs were written: {hint}")
-        nearest = next(path for path in (place.path, *place.path.parents) if path.exists())
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-            raise ValueError(f"cannot write to {nearest}; give another folder with -o")
-
-    def run(self, jobs: int) -> dict[str, Any]:
-        from rich.console import Console
-        from rich.progress import MofNCompleteColumn, Progress
-
-        from opsmith.toolchain.build import Build
-
-        started = time.perf_counter()
-        # The bar has no thread of its own, as the compilers' processes are forked.
-        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-        with Progress(*columns, console=Console(stderr=True), auto_refresh=False) as bar:
-            row = bar.add_task(self.compiler.target.arch, total=None)
-            tuned = {own: wanted.tuned for own, wanted in self.operators.items()}
-            job = Build(self.compiler, tuned, self.calls, self.todo.aclnn)
-            bar.update(row, total=len(job.kernels), refresh=True)
-            job.compile(jobs, partial(bar.update, row, advance=1, refresh=True))
-        self.notices += self.old.unrecorded_calls(job)
-        self.notices += self.place.write(job, self.recipe, self.adds)
-        binaries = job.files(job.kernels).values()
-        return {
-            "target": job.arch,
-            "folder": str(self.place.path),
-            "binaries": len(binaries),
-            "bytes": sum(map(len, binaries)),
-            "seconds": round(time.perf_counter() - started, 1),
-            "operators": [asdict(outcome) for outcome in job.outcomes()],
-        }
+    return {own: [calls.plan_of(own, words, "cpu") for words in found[own]] for own in found}
 
 
 def show(report: dict[str, Any], is_chip: bool) -> None:

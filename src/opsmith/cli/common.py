@@ -1,24 +1,21 @@
 """What the commands share."""
 
 import contextlib
-import difflib
 import functools
-import importlib
 import json
 import os
-import runpy
-import sys
-import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
 import opsmith
-from opsmith.graph.adapter import printable
+from opsmith.graph.reading import printable
 from opsmith.ops.declaration import Declaration
-from opsmith.toolchain.plans import declaration_of, declarations
+from opsmith.toolchain.plans import declarations
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of the tables.")]
 
 
 @contextlib.contextmanager
@@ -45,51 +42,34 @@ def built_in() -> dict[str, Declaration[Any]]:
     return {name: known[function] for name, function in functions.items() if function in known}
 
 
-@functools.cache
-def defined_in(place: str) -> dict[str, Any]:
-    """Run a user's file or module. What it prints is kept apart from a command's own output."""
-    is_file = place.endswith(".py")
-    sys.path.insert(0, str(Path(place).parent) if is_file else "")
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            return runpy.run_path(place) if is_file else vars(importlib.import_module(place))
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f"line {frame.lineno}: " for frame in frames if frame.name == "<module>"]
-        cause = f"{''.join(lines[:1])}{type(error).__name__}: {error}"
-        raise ValueError(f"cannot load {place}: {cause}") from None
-
-
-@functools.cache
-def operator_named(name: str) -> Declaration[Any]:
-    """A built-in function, or a user's as MODULE:NAME or FILE.py:NAME."""
-    place, _, own = name.rpartition(":")
-    if place:
-        names = defined_in(place)
-        if own not in names:
-            raise ValueError(f"{place} defines no {own!r}")
-        return declaration_of(names[own])
-    known = built_in()
-    for candidate, declaration in known.items():
-        # MaskedFill, masked-fill and opsmith.masked_fill are masked_fill.
-        spelling = name.removeprefix("opsmith.").lower().replace("-", "").replace("_", "")
-        if spelling == candidate.replace("_", ""):
-            return declaration
-    near = difflib.get_close_matches(name.lower(), known, 1)
-    hint = f"did you mean {near[0]}?" if near else "`opsmith ops` lists them"
-    raise ValueError(f"there is no function {name!r}; {hint}")
-
-
 def print_json(content: Any) -> None:
     typer.echo(json.dumps(content, indent=2))
 
 
-def print_table(rows: Sequence[Sequence[Any]]) -> None:
+def print_table(*tables: Sequence[Sequence[Any]]) -> None:
     """Whole cells at any width of terminal, so that the lines can be searched."""
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    for number, rows in enumerate(tables):
+        cells = [[printable(str(cell)) for cell in row] for row in rows]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+        typer.echo("\n" * bool(number) + "\n".join(lines))
+
+
+@contextlib.contextmanager
+def progress(title: str) -> Iterator[Callable[..., None]]:
+    """A bar on a terminal, and what updates it. A thread would disturb timings and forks."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns, console = (*Progress.get_default_columns(), MofNCompleteColumn()), Console(stderr=True)
+    with Progress(
+        *columns,
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        disable=not console.is_terminal,
+    ) as bar:
+        yield functools.partial(bar.update, bar.add_task(title, total=None), refresh=True)
 
 
 @contextlib.contextmanager

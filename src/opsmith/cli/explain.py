@@ -1,6 +1,5 @@
-"""`opsmith explain FUNCTION`, and how a call is written on the command line."""
+"""`opsmith explain`."""
 
-import ast
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,73 +7,11 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from opsmith.cli import common
-from opsmith.cli.explain_model import explain_model
-from opsmith.core import dtypes
-from opsmith.core.errors import naming
+from opsmith.cli import calls, common
 from opsmith.core.spec import TensorSpec
-from opsmith.ops.declaration import Declaration
-from opsmith.toolchain.plans import Plan, planned
-
-# float16[8,4096], or float16:8x4096 which no shell expands. Strides may follow, as @[1,8] or @1x8.
-SIZES = r"(\[[-\d\s,x]*\]|[-\d,x]*)"
-TENSOR = re.compile(rf"([a-z]+\d*)\s*(?::|(?=\[)){SIZES}(?:@{SIZES})?")
-WORDS = {"true": True, "false": False, "none": None}
-
-
-def dtype_name(text: str) -> str:
-    """f32, fp32, bf16, i64 and u8 are spelled out."""
-    short = {"f": "float", "fp": "float", "bf": "bfloat", "i": "int", "u": "uint"}
-    return re.sub(r"^(fp?|bf|i|u)(?=\d)", lambda found: short[found[1]], text)
-
-
-def value_of(text: str, device: str) -> Any:
-    text = text.strip()
-    if found := TENSOR.fullmatch(text):
-        shape, strides = (
-            None if part is None else [int(n) for n in re.findall(r"-?\d+", part)]
-            for part in found.groups()[1:]
-        )
-        return TensorSpec(shape or (), dtype_name(found[1]), device, strides)
-    if text.lower() in WORDS:
-        return WORDS[text.lower()]
-    if dtype_name(text) in dtypes.BY_NAME:
-        return dtype_name(text)
-    try:
-        return (
-            float(text) if text.lstrip("+-").lower() in ("inf", "nan") else ast.literal_eval(text)
-        )
-    except (SyntaxError, ValueError):
-        raise ValueError(
-            f"cannot read {text!r}; give a tensor like float16[8,4096], a number or a list"
-        ) from None
-
-
-def plan_of(
-    declaration: Declaration[Any], arguments: list[str], device: str, chip: str | None = None
-) -> Plan:
-    positional, named = [], {}
-    with naming(declaration.name):
-        for text in arguments:
-            name, _, value = text.rpartition("=")
-            if not name and text.startswith("--"):
-                raise ValueError(f"there is no option {text}; give a parameter as NAME=VALUE")
-            if (name := name.strip().lstrip("-")) in named:
-                raise ValueError(f"{name} is given twice")
-            if name:
-                named[name] = value_of(value, device)
-            else:
-                positional.append(value_of(value, device))
-        if "device" in declaration.attributes:
-            named.setdefault("device", device)
-        try:
-            given = declaration.signature.bind(*positional, **named)
-        except TypeError as error:
-            raise TypeError(
-                f"{error}; it takes {', '.join(declaration.signature.parameters)}"
-            ) from None
-        given.apply_defaults()
-        return planned(declaration, given.arguments, chip)
+from opsmith.graph import load
+from opsmith.graph.explain import explain as described_model
+from opsmith.toolchain.explicit import Plan
 
 
 def explain(
@@ -98,7 +35,7 @@ def explain(
     chip: Annotated[
         str | None, Option(metavar="NAME", help="An Ascend chip, whose dtypes are enforced.")
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the plan as JSON.")] = False,
+    as_json: common.AsJson = False,
 ) -> None:
     """Show how a call is planned, or what a model holds. Nothing runs.
 
@@ -116,10 +53,10 @@ def explain(
     if is_file and not re.fullmatch(r".+:\w+|opsmith\.\w+", function):
         if arguments or device or chip:
             raise ValueError("a model file takes no arguments, --device or --chip")
-        explain_model(Path(function), as_json)
+        (common.print_json if as_json else show_model)(described_model(load(function)))
         return
     device = device or ("npu" if chip else "cpu")
-    plan = plan_of(common.operator_named(function), arguments or [], device, chip)
+    plan = calls.plan_of(calls.operator_named(function), arguments or [], device, chip)
     if as_json:
         common.print_json(described(plan))
     else:
@@ -153,3 +90,19 @@ def show(plan: Plan) -> None:
         typer.echo(f"\n{launch['kernel']}, grid {launch['grid']}")
         given = [(f"  {name}", v) for name, v in launch["arguments"].items() if v is not None]
         common.print_table(given)
+
+
+def show_model(report: dict[str, Any]) -> None:
+    def listed(value: Any) -> str:
+        return f"[{', '.join(map(listed, value))}]" if isinstance(value, tuple) else str(value)
+
+    def ends(side: str) -> list[tuple[str, str]]:
+        return [(side, "type"), *((value["name"], value["type"]) for value in report[f"{side}s"])]
+
+    rows = [("node", "operator", "adapted to", "runs", "results", "inputs, @attributes")]
+    for node in report["nodes"]:
+        results = ", ".join(f"{value['name']} {value['type']}" for value in node["outputs"])
+        marked = node["inputs"] | {f"@{name}": value for name, value in node["attributes"].items()}
+        given = ", ".join(f"{name}={listed(value)}" for name, value in marked.items())
+        rows.append((node["name"], node["operator"], node["type"], node["runs"], results, given))
+    common.print_table(ends("input"), rows, ends("output"))

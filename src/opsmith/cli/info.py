@@ -2,13 +2,13 @@
 
 import os
 import platform
-from typing import Annotated, Any
-
-from typer import Option
+from typing import Any
 
 import opsmith
 from opsmith.backends import store
 from opsmith.cli import common
+from opsmith.runtime.devices import torch_module
+from opsmith.toolchain.folders import obstacle
 
 # By how their names begin. No other variable is shown, as it might hold a secret.
 SETTINGS = ("OPSMITH_", "NUMBA_CPU_", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES", "TRITON_INTERPRET")
@@ -16,7 +16,6 @@ SETTINGS = ("OPSMITH_", "NUMBA_CPU_", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES",
 
 def devices() -> dict[str, str]:
     from opsmith.bench.machine import hardware
-    from opsmith.runtime.devices import torch_module
 
     found = {"cpu": "{cpu}, {cores} cores".format_map(hardware("cpu"))}
     try:
@@ -34,20 +33,7 @@ def devices() -> dict[str, str]:
     return found
 
 
-def cache() -> dict[str, Any]:
-    folder = store.directory().absolute()
-    sizes = [path.stat().st_size for path in folder.glob("*") if path.is_file()]
-    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
-    is_writable = nearest.is_dir() and os.access(nearest, os.W_OK)
-    return {
-        "folder": str(folder),
-        "files": len(sizes),
-        "bytes": sum(sizes),
-        "writable": is_writable,
-    }
-
-
-def info(as_json: Annotated[bool, Option("--json", help="Print it as JSON.")] = False) -> None:
+def info(as_json: common.AsJson = False) -> None:
     """Show devices, versions, threads and the cache, for a bug report.
 
     \b
@@ -56,11 +42,14 @@ def info(as_json: Annotated[bool, Option("--json", help="Print it as JSON.")] = 
     """
     from opsmith.bench.machine import versions
 
+    folder = store.directory().absolute()
+    sizes = [path.stat().st_size for path in folder.glob("*") if path.is_file()]
+    cache = {"folder": str(folder), "files": len(sizes), "bytes": sum(sizes)}
     facts: dict[str, dict[str, Any]] = {
         "devices": devices(),
         "versions": {"system": platform.platform(), **versions()},
         "threads": {"cpu": opsmith.get_num_threads()},
-        "cache": cache(),
+        "cache": cache | {"writable": not obstacle(folder)},
         "settings": {name: text for name, text in os.environ.items() if name.startswith(SETTINGS)},
     }
     if as_json:

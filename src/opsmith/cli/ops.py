@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from opsmith.cli import common
-from opsmith.cli.explain import dtype_name
+from opsmith.cli import calls, common
 from opsmith.core import dtypes
 
 
@@ -27,7 +26,7 @@ def ops(
     dtype: Annotated[
         str | None, Option(metavar="NAME", help="Only where this dtype is taken.")
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the table as JSON.")] = False,
+    as_json: common.AsJson = False,
 ) -> None:
     """List the operators, with their dtypes on each target.
 
@@ -40,9 +39,9 @@ def ops(
     """
     from opsmith.toolchain import contents
 
-    chosen = [*map(common.operator_named, functions or [])] or common.built_in().values()
-    targets = [contents.find_target(name) for name in target or contents.target_names()]
-    wanted = dtype and dtypes.as_dtype(dtype_name(dtype), "--dtype")
+    chosen = [*map(calls.operator_named, functions or [])] or common.built_in().values()
+    targets = [contents.find_target(name) for name in target or contents.TARGETS]
+    wanted = dtype and dtypes.as_dtype(calls.dtype_name(dtype), "--dtype")
     table: dict[str, dict[str, list[str]]] = {}
     for declaration in chosen:
         for found, chip in targets:

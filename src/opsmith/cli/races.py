@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import typer
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from opsmith.bench import machine, record, selection
 from opsmith.bench.libraries import installed
@@ -19,8 +17,8 @@ from opsmith.bench.race import Race
 from opsmith.bench.record import Record
 from opsmith.bench.report import report
 from opsmith.bench.timing import copy_bandwidth
-from opsmith.cli.common import print_json, replacing
-from opsmith.graph.adapter import printable
+from opsmith.cli.common import print_json, progress, replacing
+from opsmith.graph.reading import printable
 
 STDOUT = Path("-")
 
@@ -80,21 +78,10 @@ def run(race: Race, problems: Sequence[Problem], seed: int | None, output: Path 
     save(results.content(), output)  # a bad path should fail before the work, not after
     if race.seconds:
         results.copy_gb_per_s = copy_bandwidth(race.device)
-    console = Console(stderr=True)
-    # Redrawn between problems only: a refreshing thread would disturb the timings.
-    progress = Progress(
-        *Progress.get_default_columns()[:2],
-        MofNCompleteColumn(),
-        console=console,
-        auto_refresh=False,
-        transient=True,
-        disable=not console.is_terminal,
-    )
     try:
-        with progress:
-            task = progress.add_task("", total=len(problems))
+        with progress("") as update:
             for done, problem in enumerate(problems):
-                progress.update(task, completed=done, description=problem.name, refresh=True)
+                update(total=len(problems), completed=done, description=problem.name)
                 results.cases.append(race.run(problem))
                 if output:
                     save(results.content(), output)

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-import typer
 from typer import Argument, Option
 
-from opsmith.cli.common import print_json, print_table, replacing
+from opsmith.cli import common
 from opsmith.core.dtypes import BFLOAT16, FLOAT32
+from opsmith.graph import arrays, load
+from opsmith.runtime import devices
 
 
 def run(
@@ -26,7 +27,7 @@ def run(
     ],
     device: Annotated[str, Option(metavar="NAME", help="cpu, cuda or cuda:N.")] = "cpu",
     profile: Annotated[bool, Option("--profile", help="Also time each node, warm.")] = False,
-    as_json: Annotated[bool, Option("--json", help="Print JSON in place of the tables.")] = False,
+    as_json: common.AsJson = False,
 ) -> None:
     """Run a model on the arrays in a file, and save its outputs.
 
@@ -38,32 +39,33 @@ def run(
     """
     from rich.console import Console
 
-    from opsmith.graph import arrays, load
-    from opsmith.runtime import devices
-
     place, console = devices.canonical(device), Console(stderr=True)
     graph = load(model)
     given = read_inputs(inputs, graph.inputs)
-    with replacing(output, keep=(model, inputs, *graph.data_files)) as file:
+    with common.replacing(output, keep=(model, inputs, *graph.data_files)) as file:
         with console.status("Running; a kernel's first use compiles it"):
             results = graph.run_numpy(given, place)
             seconds = graph.profile(*graph.placed(given, place)) if profile else {}
-        saved = write_outputs(file, results)
+        saved: dict[str, Any] = {
+            f"out{i}": array.astype(FLOAT32) if array.dtype == BFLOAT16 else array
+            for i, array in enumerate(results)
+        }
+        np.savez(file, **saved)
 
     if as_json:
         outputs = [{"name": k, "dtype": a.dtype.name, "shape": a.shape} for k, a in saved.items()]
         nodes = [{"name": n.name, "type": n.type.name, "seconds": s} for n, s in seconds.items()]
-        print_json({"outputs": outputs} | ({"profile": nodes} if profile else {}))
+        common.print_json({"outputs": outputs} | ({"profile": nodes} if profile else {}))
         return
     types = [(name, arrays.describe(a.shape, a.dtype)) for name, a in saved.items()]
-    print_table([("saved", "type"), *types])
+    tables: list[Any] = [[("saved", "type"), *types]]
     if profile:
         total = sum(seconds.values())
         rows = [(n.name, n.source, n.type.name, s) for n, s in seconds.items()]
         rows.append(("total", "", "", total))
-        typer.echo()
         cells = [(*names, f"{s * 1e6:12.1f}", f"{s / (total or 1):5.0%}") for *names, s in rows]
-        print_table([("node", "operator", "adapted to", "microseconds", "share"), *cells])
+        tables.append([("node", "operator", "adapted to", "microseconds", "share"), *cells])
+    common.print_table(*tables)
 
 
 def read_inputs(path: Path, wanted: Sequence[Any]) -> list[Any]:
@@ -81,10 +83,9 @@ def read_inputs(path: Path, wanted: Sequence[Any]) -> list[Any]:
             raise ValueError(
                 f"{path} holds {archive.files}; the model needs {names}, or as many from in0 on"
             )
-        for prefix in ("in", "arr_"):
-            surplus = f"{prefix}{len(keys)}"
-            if keys != names and keys[0] == f"{prefix}0" and surplus in archive.files:
-                raise ValueError(f"{path} also holds {surplus!r}; the model takes only {names}")
+        surplus = keys != names and keys[0].removesuffix("0") + str(len(keys))
+        if surplus in archive.files:
+            raise ValueError(f"{path} also holds {surplus!r}; the model takes only {names}")
         found = []
         for key, value in zip(keys, wanted, strict=True):
             try:
@@ -96,12 +97,3 @@ def read_inputs(path: Path, wanted: Sequence[Any]) -> list[Any]:
                 array = array.astype(BFLOAT16) if array.dtype == FLOAT32 else array.view(BFLOAT16)
             found.append(array)
         return found
-
-
-def write_outputs(file: Any, results: Sequence[Any]) -> dict[str, Any]:
-    saved: dict[str, Any] = {
-        f"out{i}": array.astype(FLOAT32) if array.dtype == BFLOAT16 else array
-        for i, array in enumerate(results)
-    }
-    np.savez(file, **saved)
-    return saved

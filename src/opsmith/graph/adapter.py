@@ -32,14 +32,17 @@ class Adapter:
             return TYPES[self.type]
         return NodeType.of_function(source, self.type) if callable(self.type) else self.type
 
+    def order(self, kind: NodeType) -> list[str]:
+        return self.inputs.split() or list(kind.ports)
+
     def ports(
         self, kind: NodeType, inputs: Sequence[Any], attributes: Mapping[str, Any]
     ) -> dict[str, Any]:
-        names = self.inputs.split() or list(kind.ports)
+        names = self.order(kind)
         if names and names[-1].startswith("*"):
             inputs = [*inputs[: len(names) - 1], tuple(inputs[len(names) - 1 :])]
         if len(inputs) > len(names):
-            raise TypeError(f"it has {len(inputs)} inputs; {len(names)} are supported")
+            raise TypeError(f"{kind.name} takes {', '.join(names)}; it has {len(inputs)} inputs")
         given = {self.renamed.get(name, name): value for name, value in attributes.items()}
         pairs = zip(names, inputs, strict=False)
         given |= {name.lstrip("*"): v for name, v in pairs if name != "_" and v is not None}
@@ -75,13 +78,3 @@ def register(name: str, function: Any = None, *, outputs: str = "y") -> Any:
         raise ValueError(f"outputs is {outputs!r}; it must name at least one")
     TYPES[name], REGISTERED[name] = kind, Adapter(kind)
     return function
-
-
-def printable(text: str | bytes) -> str:
-    """A model's text, with escapes in place of whatever a terminal would act on."""
-    text = text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    )

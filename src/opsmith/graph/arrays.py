@@ -10,7 +10,7 @@ import numpy as np
 
 from opsmith.core import dtypes
 from opsmith.graph.nodes import Value
-from opsmith.graph.trace import literal
+from opsmith.graph.trace import Tensor, literal
 from opsmith.runtime import bridge, devices, lists
 from opsmith.runtime.arrays import NUMPY, dlpack, kind_of, torch_kind
 
@@ -36,7 +36,8 @@ def in_order(inputs: Sequence[Value], given: Sequence[Any], named: Mapping[str, 
     return [*given, *(named[name] for name in rest)]
 
 
-def check(value: Value, shape: Sequence[int], dtype: Any) -> None:
+def check(value: Value, given: Tensor) -> None:
+    shape, dtype = given.shape, given.dtype
     wanted = shape if value.shape is None else value.shape
     fits = len(wanted) == len(shape) and all(
         expected in (None, n) for expected, n in zip(wanted, shape, strict=True)
@@ -82,7 +83,7 @@ def adopt(
     }
     device = max(filter(None, map(device_of, arrays.values())), default=None)  # cuda before cpu
     for (value, array), original in zip(arrays.items(), given, strict=True):
-        check(value, array.shape, dtypes.as_dtype(array.dtype))
+        check(value, Tensor.like(array))
         if value in host_read or device_of(array) == device:
             continue
         own = device_of(array) or "cpu"

@@ -4,11 +4,12 @@ import contextlib
 from collections import defaultdict
 from typing import Any
 
+from opsmith.families.launch import map_leaves
 from opsmith.graph.arrays import describe
 from opsmith.graph.model import Graph
 from opsmith.graph.nodes import Node, Value, values_in
 from opsmith.graph.running import passes
-from opsmith.graph.trace import COPY, Tensor, Trace, map_leaves
+from opsmith.graph.trace import COPY, Tensor, Trace
 from opsmith.ops.attributes import plain
 
 # Shapes are inferred with each of these for every dynamic length, and a length that differs

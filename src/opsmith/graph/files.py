@@ -2,16 +2,11 @@
 
 import importlib
 import os
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
-from opsmith.graph.adapter import printable
 from opsmith.graph.model import Graph
-from opsmith.graph.nodes import Value
+from opsmith.graph.reading import printable
 
 MOST_BYTES = 2**31 - 1  # protobuf's limit
 
@@ -69,37 +64,5 @@ def parse(data: bytes, path: Path) -> Graph:
         model = None
     if model is None or not model.HasField("graph"):
         raise ValueError("it is truncated or damaged, or is not a MindIR or ONNX model")
-    graph: Graph = reader.read(model, path)
+    graph: Graph = reader.Reader(model, path).read()
     return graph
-
-
-class Builder:
-    """The graph that a reader fills, with its values by name and all that is unsupported."""
-
-    def __init__(self) -> None:
-        self.graph = Graph()
-        self.values: dict[str, Any] = {}
-        self.unsupported: Counter[str] = Counter()
-
-    def value(self, name: str) -> Any:
-        if name not in self.values:
-            raise ValueError(f"it is damaged: {name!r} is used, but nothing before defines it")
-        return self.values[name]
-
-    @contextmanager
-    def defining(self, what: str, names: Iterable[str]) -> Iterator[None]:
-        """On a TypeError, note `what` as unsupported and go on with stand-ins for its values."""
-        try:
-            yield
-        except (TypeError, OverflowError) as error:
-            self.unsupported[f"{what} ({error})" if error.args else what] += 1
-            self.values |= {name: self.graph.new_value(Value(name)) for name in names}
-
-    def finish(self) -> Graph:
-        if self.unsupported:
-            counts = sorted(self.unsupported.items())
-            listed = ", ".join(what + f" x{count}" * (count > 1) for what, count in counts)
-            raise ValueError(f"opsmith cannot run {listed}")
-        if not self.graph.outputs:
-            raise ValueError("it is damaged: the graph has no output")
-        return self.graph

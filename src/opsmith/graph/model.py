@@ -13,13 +13,14 @@ import numpy as np
 from opsmith.core import dtypes
 from opsmith.core.errors import checked
 from opsmith.core.spec import TensorSpec
+from opsmith.families.launch import leaves, map_leaves
 from opsmith.graph import arrays
-from opsmith.graph.adapter import REGISTERED
+from opsmith.graph.adapter import REGISTERED, Adapter
 from opsmith.graph.catalogue import TYPES
 from opsmith.graph.nodes import REQUIRED, Node, NodeType, Value, on_host, values_in
 from opsmith.graph.running import passes
 from opsmith.graph.running.runner import Runner
-from opsmith.graph.trace import Tensor, Trace, leaves, literal, map_leaves
+from opsmith.graph.trace import Tensor, Trace
 from opsmith.runtime import devices
 from opsmith.runtime.arrays.dlpack import is_producer
 
@@ -97,20 +98,14 @@ class Graph:
         Inputs and attributes go by name, or in the type's order. Each may be a value of this
         graph, an array, a number or a list.
         """
-        name = name or f"{type}{len(self.nodes)}"
-        if adapter := REGISTERED.get(type):
-            kind = adapter.node_type(type)
-            given = adapter.ports(kind, inputs, named)
-        elif type in TYPES:
-            kind = TYPES[type]
-            given = dict(zip(kind.ports, inputs, strict=False)) | named
-        else:
+        if type not in TYPES and type not in REGISTERED:
             raise ValueError(f"there is no node type {type!r}; there are {', '.join(TYPES)}")
-        order = (adapter and adapter.inputs.split()) or list(kind.ports)
-        is_surplus = not adapter and len(inputs) > len(order)  # an adapter counts for itself
-        if is_surplus or named.keys() & order[: len(inputs)]:
+        adapter = REGISTERED.get(type) or Adapter(type)
+        kind = adapter.node_type(type)
+        if named.keys() & (order := adapter.order(kind))[: len(inputs)]:
             raise TypeError(f"{type} takes {', '.join(order)}, each once")
-        outputs = self.add_node(kind, given, name, type if adapter else "").outputs
+        given, name = adapter.ports(kind, inputs, named), name or f"{type}{len(self.nodes)}"
+        outputs = self.add_node(kind, given, name, type if type in REGISTERED else "").outputs
         return outputs[0] if len(outputs) == 1 else outputs
 
     def add_node(
@@ -118,10 +113,10 @@ class Graph:
         kind: NodeType,
         given: Mapping[str, Any],
         name: str,
-        source: str = "",
-        output_names: Sequence[str] | None = None,
+        source: str,
+        outputs: Sequence[str] = (),
     ) -> Node:
-        """A constant that is given for an attribute becomes its value."""
+        """A constant that is given for an attribute becomes its value. `outputs` are names."""
         given = {port: self.own(value) for port, value in given.items() if value is not None}
         required = {port for port in kind.ports if kind.ports[port].default is REQUIRED}
         for fault, ports in (("has no", given.keys() - kind.ports), ("needs", required - {*given})):
@@ -134,20 +129,17 @@ class Graph:
                 inputs[port] = given[port]
             else:
                 attributes[port] = kind.ports[port].read(given[port], f"{kind.name}'s {port}")
-        if output_names is None:
-            is_single = len(kind.outputs) == 1
-            output_names = [name] if is_single else [f"{name}.{port}" for port in kind.outputs]
-        outputs = tuple(self.new_value(Value(output)) for output in output_names)
-        self.nodes.append(Node(name, kind, inputs, attributes, outputs, source))
+        values = tuple(self.new_value(Value(own)) for own in outputs or kind.output_names(name))
+        self.nodes.append(Node(name, kind, inputs, attributes, values, source))
         return self.nodes[-1]
 
-    def own(self, tree: Any) -> Any:
-        def leaf(item: Any) -> Any:
-            if isinstance(item, Value) and item not in self.values:
-                raise ValueError(f"{item} belongs to another graph")
-            return self.constant(item) if is_producer(item) and not isinstance(item, type) else item
-
-        return map_leaves(leaf, tree)
+    def own(self, item: Any) -> Any:
+        """With constants for arrays, and tuples for lists."""
+        if isinstance(item, tuple | list):
+            return tuple(map(self.own, item))
+        if isinstance(item, Value) and item not in self.values:
+            raise ValueError(f"{item} belongs to another graph")
+        return self.constant(item) if is_producer(item) and not isinstance(item, type) else item
 
     def output(self, *values: Any) -> None:
         """Add outputs, after those that the graph has."""
@@ -173,17 +165,18 @@ class Graph:
         for value, given in zip(self.inputs, arrays.in_order(self.inputs, inputs, {}), strict=True):
             if not hasattr(given, "shape"):
                 given = arrays.as_array(given, f"input {value.name!r}", value.dtype)
-            known[value] = Tensor(tuple(given.shape), dtypes.as_dtype(given.dtype))
-            arrays.check(value, known[value].shape, known[value].dtype)
+            known[value] = Tensor.like(given)
+            arrays.check(value, known[value])
         passes.infer(self.runner.nodes, known, Trace(passes.PLAN_FOLD_BYTES))
-        found: list[Any] = []
+        specs: list[TensorSpec | None] = []
         for output in leaves(self.outputs):
             if isinstance(output, Value) and output not in known:
-                found.append(None)
-            else:  # as in a run, an output that is None gives nothing
-                found += (v for v in leaves(passes.resolved(output, known)) if v is not None)
-        tensors = (v if v is None or isinstance(v, Tensor) else literal(v, "") for v in found)
-        return tuple(TensorSpec(t.shape, t.dtype) if t else None for t in tensors)
+                specs.append(None)
+            else:
+                specs += (
+                    TensorSpec(t.shape, t.dtype) for t in passes.output_tensors((output,), known)
+                )
+        return tuple(specs)
 
     def profile(self, /, *inputs: Any, **named: Any) -> dict[Node, float]:
         """The seconds that each node takes in a warm run, waiting for the device after each.

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from opsmith.core.dtypes import DType
+from opsmith.families.launch import leaves, map_leaves
 from opsmith.graph.glue import shapes
-from opsmith.graph.trace import Tensor, call, leaves, map_leaves
+from opsmith.graph.trace import Tensor, call
 from opsmith.ops import attributes
 from opsmith.ops.declaration import Declaration, Role
 
@@ -89,6 +90,9 @@ class NodeType:
         """Each attribute's default, or REQUIRED."""
         return {name: port.default for name, port in self.ports.items() if name not in self.inputs}
 
+    def output_names(self, stem: str) -> list[str]:
+        return [stem] if len(self.outputs) == 1 else [f"{stem}.{port}" for port in self.outputs]
+
     @staticmethod
     def of_operator(
         name: str, declaration: Declaration[Any], inputs: str, outputs: str = "y", **defaults: Any
@@ -117,9 +121,9 @@ class NodeType:
         for own, parameter in inspect.signature(function).parameters.items():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"{name} has the parameter {parameter}; each must take a keyword")
-            reader = any_value if parameter.kind is parameter.KEYWORD_ONLY else None
+            annotated = filter(callable, getattr(parameter.annotation, "__metadata__", ()))
             reader = next(
-                filter(callable, getattr(parameter.annotation, "__metadata__", ())), reader
+                annotated, any_value if parameter.kind is parameter.KEYWORD_ONLY else None
             )
             convert = shapes.as_tensor if parameter.annotation is Tensor else None
             ports[own] = Port(own, parameter.default, reader, convert)
@@ -129,18 +133,6 @@ class NodeType:
     def meaning(self, function: Callable[..., Any]) -> NodeType:
         """The same ports, as a front end understands them."""
         return replace(self, function=function)
-
-    def arguments(self, inputs: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, Any]:
-        """The function's arguments, from a node's traced inputs and its attributes."""
-        arguments = {}
-        for name, port in self.ports.items():
-            value = inputs.get(name, fixed.get(name, port.default))
-            if port.reader and name in inputs:
-                value = port.read(value, name)
-            elif port.convert and value is not None:
-                value = port.convert(value, name)
-            arguments[port.parameter] = value
-        return arguments
 
 
 @dataclass(eq=False, frozen=True)
@@ -161,6 +153,11 @@ class Node:
     def reads(self) -> list[Value]:
         return values_in(tuple(self.inputs.values()))
 
+    @property
+    def operands(self) -> dict[str, Any]:
+        """The inputs that it computes with. The host reads the others, to plan it."""
+        return {name: v for name, v in self.inputs.items() if not self.type.ports[name].reader}
+
 
 def values_in(tree: Any) -> list[Value]:
-    return [item for item in leaves(tree) if isinstance(item, Value)]
+    return [item for item in leaves((tree,)) if isinstance(item, Value)]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +23,7 @@ from opsmith.ops.declaration import Declaration
 from opsmith.runtime import devices, lists
 from opsmith.runtime.eager import function
 from opsmith.runtime.plan import make_plan
+from opsmith.toolchain.plans import by_name
 
 # Results this small always fold, as shapes and axes are computed with them.
 SHAPE_BYTES = 512
@@ -41,6 +43,10 @@ class Tensor:
     def of(data: Any, dtype: DType | None = None) -> Tensor:
         array = np.asarray(data, dtype)
         return Tensor(array.shape, array.dtype, array)
+
+    @staticmethod
+    def like(array: Any) -> Tensor:
+        return Tensor(tuple(array.shape), dtypes.as_dtype(array.dtype))
 
     @property
     def ndim(self) -> int:
@@ -100,41 +106,56 @@ class Trace:
     steps: list[Step] = field(default_factory=list)
     node: Any = None
 
+    @contextmanager
+    def of(self, node: object) -> Iterator[None]:
+        """Inside the block, calls are recorded here, and they and errors are put down to `node`."""
+        self.node, token = node, current.set(self)
+        try:
+            yield
+        except Exception as error:
+            blame(error, node)
+            raise
+        finally:
+            current.reset(token)
+
+    def copy(self, x: Tensor) -> Tensor:
+        """Not folded, whatever `x` is: each run has to have a copy of its own."""
+        copied = Tensor(x.shape, x.dtype, is_fresh=True)
+        self.steps.append(Step(COPY, (x,), (copied,), self.node))
+        return copied
+
 
 current: ContextVar[Trace] = ContextVar("opsmith.graph.trace")
+COPY = Operator(copies.reverse, {"axis": ()})
+
+
+def blame(error: Exception, node: object) -> None:
+    if len(error.args) == 1 and isinstance(error.args[0], str):
+        error.args = (f"{node}: {error}",)
+    else:
+        error.add_note(f"in {node}")
 
 
 def record(action: Operator | Glue, operands: tuple[Any, ...], *results: Tensor) -> Any:
     """Note a call, or make it if it folds, and give its one result or a tuple of them."""
-    trace = current.get()
-    step, nbytes = Step(action, operands, results, trace.node), sum(r.nbytes for r in results)
-    is_constant = all(tensor.data is not None for tensor in step.reads)
+    trace, nbytes = current.get(), sum(result.nbytes for result in results)
+    is_in_place = isinstance(action, Operator) and action.declaration.mutated
+    is_constant = all(item.data is not None for item in operands if isinstance(item, Tensor))
     if is_constant and nbytes <= max(trace.spare_bytes, SHAPE_BYTES):
         trace.spare_bytes -= nbytes
-        arrays = [item.data if isinstance(item, Tensor) else item for item in operands]
-        if isinstance(action, Operator) and action.declaration.mutated:
-            arrays[0] = np.array(arrays[0])
+        first, *rest = (item.data if isinstance(item, Tensor) else item for item in operands)
         with np.errstate(all="ignore"):
-            found = action.numpy(*arrays)
+            found = action.numpy(np.array(first) if is_in_place else first, *rest)
         results = tuple(map(Tensor.of, found if isinstance(found, tuple) else (found,)))
     else:
-        if isinstance(action, Operator) and action.declaration.mutated:
-            # Not folded, whatever the original is: each run has to change a copy of its own.
-            copied = Tensor(results[0].shape, results[0].dtype, is_fresh=True)
-            trace.steps.append(Step(COPY, operands[:1], (copied,), trace.node))
-            step = Step(action, (copied, *operands[1:]), results, trace.node)
-        trace.steps.append(step)
+        operands = (trace.copy(operands[0]), *operands[1:]) if is_in_place else operands
+        trace.steps.append(Step(action, operands, results, trace.node))
     return results[0] if len(results) == 1 else results
-
-
-COPY = Operator(copies.reverse, {"axis": ()})
 
 
 def call(declaration: Declaration[Any], /, *args: Any, **kwargs: Any) -> Any:
     """Trace one of our operators. An in-place one gives a new value."""
-    bound = declaration.signature.bind(*args, **kwargs)
-    bound.apply_defaults()
-    given = bound.arguments
+    given = by_name(declaration, *args, **kwargs)
     with naming(declaration.name):
         operands = as_operands(declaration, given)
         specs = {
@@ -167,17 +188,3 @@ def literal(value: Any, name: str, dtype: DType | None = None) -> Tensor:
     if dtype is None and not isinstance(value, np.generic):
         dtype = dtypes.default_for(lists.items_of(value, name)[0])
     return Tensor.of(lists.as_data(value, name, dtype))
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple):
-        for item in value:
-            yield from leaves(item)
-    else:
-        yield value
-
-
-def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, tuple | list):
-        return tuple(map_leaves(change, item) for item in value)
-    return change(value)

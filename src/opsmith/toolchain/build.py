@@ -1,12 +1,16 @@
-"""Compiles operators ahead of time, with no device."""
+"""One target's build, which needs no device.
 
-import functools
+The recipe says which operators it is of, `contents` which kernels they need, and `configs` what
+describes them. The kernels are compiled, and it all goes into a folder.
+"""
+
 import importlib.metadata
 import multiprocessing
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +20,14 @@ from opsmith.backends.cpu import launcher as cpu
 from opsmith.backends.cpu import processor
 from opsmith.backends.gpu import launcher as gpu
 from opsmith.backends.kernel import Kernel
+from opsmith.families.launch import Target
 from opsmith.ops import aclnn_only
 from opsmith.ops.declaration import Declaration
-from opsmith.toolchain import contents
+from opsmith.toolchain import configs, contents
 from opsmith.toolchain.contents import Entry
-from opsmith.toolchain.plans import Plan
+from opsmith.toolchain.explicit import Plan
+from opsmith.toolchain.folders import Folder, obstacle
+from opsmith.toolchain.recipes import Recipe
 
 # They have no configs, and come with a bundle of all the operators.
 FOR_ACLNN = (aclnn_only.scatter_nd_update, aclnn_only.scan_as)
@@ -39,101 +46,137 @@ def compiled(arch: str, kernels: Sequence[Kernel], jobs: int) -> Iterator[bytes]
         yield from workers.map(compile_waiting, range(len(kernels)), [arch] * len(kernels))
 
 
-def versions(*packages: str) -> dict[str, str]:
+def tools_for(target: Target) -> dict[str, Any]:
+    """What a manifest records of the compiler for a CPU or a GPU."""
+    packages = ("triton" if target.is_gpu else "numba", "llvmlite")
     try:
-        return {package: importlib.metadata.version(package) for package in packages}
+        facts = {"toolchain": {name: importlib.metadata.version(name) for name in packages}}
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             f'this build needs {error.name}: run pip install ".[torch]" in the opsmith folder'
         ) from error
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What became of one operator."""
-
-    function: str
-    signatures: int
-    built: int  # signatures that have all their binaries
-    general: int  # binaries, which other operators may share
-    tuned: int
-    refusals: dict[str, list[str]]  # by reason, the dtypes that did not lower
-    failed: bool  # for another reason than a known limit
-
-
-class Compiler:
-    """What turns kernels into one target's binaries, with the facts that a manifest records."""
-
-    def __init__(self, target: str, ascend_python: Path | None) -> None:
-        self.target, self.chip = contents.find_target(target)
-        self.facts: dict[str, Any] = {"target": self.target.arch}
-        self.run: Callable[[Sequence[Kernel], int], Iterator[bytes | Refusal]]
-        if self.chip:
-            lowering = Lowering(self.chip, ascend_python)
-            self.facts["toolchain"], self.run = lowering.versions, lowering.lower_all
-            return
-        is_gpu = self.target.is_gpu
-        self.facts["toolchain"] = versions("triton" if is_gpu else "numba", "llvmlite")
-        self.run = functools.partial(compiled, self.target.arch)
-        if not is_gpu:
-            self.facts["cpu"] = dict(zip(("name", "features"), processor.host(), strict=True))
+    if not target.is_gpu:
+        facts["cpu"] = dict(zip(("name", "features"), processor.host(), strict=True))
+    return facts
 
 
 class Build:
-    """The binaries of some operators for one target."""
+    """Adds what is `asked` to the bundle in `place`, or repeats an `old` one there.
+
+    `load` gives a recipe's operators, each with the calls that it is to be tuned for. Whatever can
+    be refused is refused here, before `run` changes a file.
+    """
 
     def __init__(
         self,
-        compiler: Compiler,
-        tuned: Mapping[Declaration[Any], bool],
-        calls: Sequence[Plan],
-        for_aclnn: bool,
+        arch: str,
+        place: Folder,
+        asked: Recipe,
+        old: Folder | None,
+        ascend_python: Path | None,
+        load: Callable[[Recipe], dict[Declaration[Any], list[Plan]]],
     ) -> None:
-        """`calls` get their tuned binaries too, whichever device they were planned for."""
-        self.compiler, target, chip = compiler, compiler.target, compiler.chip
-        self.arch = target.arch
-        self.entries = {
-            declaration: entries
-            for declaration, is_tuned in tuned.items()
-            if (entries := list(contents.entries(declaration, target, chip, is_tuned)))
+        self.arch, self.place, self.old = arch, place, old or place
+        self.target, self.chip = contents.find_target(arch)
+        self.lowering = self.chip and Lowering(self.chip, ascend_python)
+        tools = {"toolchain": self.lowering.versions} if self.lowering else tools_for(self.target)
+        self.facts = bundles.needs(arch) | tools
+        self.adds = not old and place.is_current(self.facts)
+
+        held = place.recipe | self.old.recipe
+        if old:  # the names only say where operators are, for whichever targets have them
+            asked = Recipe({n: w for n, w in asked.operators.items() if n in held.operators})
+        self.recipe = self.todo = held | asked
+        if self.adds:
+            self.todo = Recipe({n: self.recipe.operators[n] for n in asked.operators}, asked.aclnn)
+        self.operators = load(self.todo)
+
+        self.notices: list[str] = []  # what the user should know
+        if place.manifest and not (old or self.adds):
+            self.notices += [f"{place.path} was out of date or damaged, so all of it was rebuilt"]
+        if self.chip and self.chip.arch and ascend_python is None:
+            hint = "`make ascend` installs it; or give --ascend-python"
+            if any(folder.manifest.get("binaries") for folder in (place, self.old)):
+                raise ValueError(f"{self.old.path} has kernels from Ascend's compiler: {hint}")
+            self.notices += [f"Without Ascend's compiler only the configs were written: {hint}"]
+        if blocked := obstacle(place.path):
+            raise ValueError(f"cannot write to {blocked}; give another folder with -o")
+        self.binaries: dict[Kernel, bytes] = {}
+        self.refusals: dict[Kernel, Refusal] = {}
+
+    def run(self, jobs: int, progress: Callable[..., Any]) -> dict[str, Any]:
+        """Gives the report. `progress` is told the `total` of kernels, and of each `advance`."""
+        started, entries = time.perf_counter(), {}
+        for own, calls in self.operators.items():
+            tuned = self.todo.operators[own.name].tuned
+            if found := list(contents.entries(own, self.target, self.chip, tuned, calls)):
+                entries[own] = found
+        self.compile([entry for found in entries.values() for entry in found], jobs, progress)
+        self.write(entries)
+        return {
+            "target": self.arch,
+            "folder": str(self.place.path),
+            "binaries": len(self.binaries),
+            "bytes": sum(map(len, self.binaries.values())),
+            "seconds": round(time.perf_counter() - started, 1),
+            "operators": [self.outcome(own.name, found) for own, found in entries.items()],
         }
-        for call in () if chip else calls:
-            self.entries[call.declaration] = contents.with_call(
-                self.entries[call.declaration], call, target
-            )
-        listed = [entry for entries in self.entries.values() for entry in entries]
-        for declaration in FOR_ACLNN if for_aclnn and not chip else ():
-            listed += contents.entries(declaration, target, None, tuned=False)
-        kernels = {kernel for entry in listed for kernel in entry.general | entry.tuned}
-        if not chip:
-            kernels.update([gpu.RUNNER] if target.is_gpu else cpu.RUNNERS)
-        self.kernels = sorted(kernels, key=Kernel.signature)
-        self.binaries: dict[Kernel, bytes | Refusal] = {}
 
-    def compile(self, jobs: int, advance: Callable[[], Any]) -> None:
-        for kernel, result in zip(self.kernels, self.compiler.run(self.kernels, jobs), strict=True):
-            self.binaries[kernel] = result
-            advance()
+    def compile(self, entries: list[Entry], jobs: int, progress: Callable[..., Any]) -> None:
+        for declaration in FOR_ACLNN if self.todo.aclnn and not self.chip else ():
+            entries += contents.entries(declaration, self.target, None, tuned=False)
+        needed = {kernel for entry in entries for kernel in entry.general | entry.tuned}
+        if not self.chip:
+            needed.update([gpu.RUNNER] if self.target.is_gpu else cpu.RUNNERS)
+        kernels = sorted(needed, key=Kernel.signature)
+        progress(total=len(kernels))
+        compile_all = self.lowering.lower_all if self.lowering else partial(compiled, self.arch)
+        for kernel, result in zip(kernels, compile_all(kernels, jobs), strict=True):
+            if isinstance(result, Refusal):
+                self.refusals[kernel] = result
+            else:
+                self.binaries[kernel] = result
+            progress(advance=1)
 
-    def files(self, kernels: Iterable[Kernel]) -> dict[str, bytes]:
-        """By file name, the binaries of those kernels that have one."""
-        found = ((bundles.file_name(k, self.arch), self.binaries[k]) for k in kernels)
-        return {name: binary for name, binary in found if isinstance(binary, bytes)}
+    def write(self, entries: dict[Declaration[Any], list[Entry]]) -> None:
+        binaries = {bundles.file_name(k, self.arch): code for k, code in self.binaries.items()}
+        files = {f"{bundles.BINARIES}/{name}": code for name, code in binaries.items()}
+        for own, found in entries.items():
+            files |= configs.files(own, {entry: self.parts(entry) for entry in found})
+        listed: dict[str, dict[str, Any]] = {
+            "operators": {own.name: configs.units(own, self.arch) for own in entries},
+            "binaries": {name: bundles.checksum(code) for name, code in binaries.items()},
+        }
+        if self.adds:
+            listed = {key: self.place.manifest[key] | new for key, new in listed.items()}
+        self.notices += self.old.unrecorded_calls(set(binaries))
+        recipe = self.recipe.saved(self.place.path)
+        self.place.write(files, self.facts | {"recipe": recipe} | listed)
+        if not self.adds:
+            self.notices += self.place.remove_all_but(files)
 
-    def refusals(self, entry: Entry) -> set[Refusal]:
-        results = (self.binaries[kernel] for kernel in entry.general)
-        return {result for result in results if isinstance(result, Refusal)}
+    def parts(self, entry: Entry) -> dict[str, list[str]]:
+        def names(kernels: Iterable[Kernel]) -> list[str]:
+            return sorted(bundles.file_name(k, self.arch) for k in kernels if k in self.binaries)
 
-    def outcomes(self) -> Iterator[Outcome]:
-        for declaration, entries in self.entries.items():
-            refused = [(e.sample.dtype.name, why) for e in entries for why in self.refusals(e)]
-            reasons: dict[str, list[str]] = {}
-            for dtype, reason in dict.fromkeys((dtype, why.reason) for dtype, why in refused):
-                reasons.setdefault(reason, []).append(dtype)
-            general = {kernel for entry in entries for kernel in entry.general}
-            tuned = {kernel for entry in entries for kernel in entry.tuned} - general
-            built = sum(not self.refusals(entry) for entry in entries)
-            failed = any(why.is_failure for _, why in refused)
-            yield Outcome(
-                declaration.name, len(entries), built, len(general), len(tuned), reasons, failed
-            )
+        missing = sorted(refusal.reason for refusal in self.refused(entry))
+        return {"general": names(entry.general), "tuned": names(entry.tuned), "missing": missing}
+
+    def refused(self, entry: Entry) -> set[Refusal]:
+        return {self.refusals[kernel] for kernel in entry.general if kernel in self.refusals}
+
+    def outcome(self, function: str, entries: list[Entry]) -> dict[str, Any]:
+        refused = [(e.sample.dtype.name, why) for e in entries for why in self.refused(e)]
+        reasons: dict[str, list[str]] = {}
+        for dtype, reason in dict.fromkeys((dtype, why.reason) for dtype, why in refused):
+            reasons.setdefault(reason, []).append(dtype)
+        general = {kernel for entry in entries for kernel in entry.general}
+        return {
+            "function": function,
+            "signatures": len(entries),
+            "built": sum(not self.refused(entry) for entry in entries),  # with all their binaries
+            "general": len(general),  # binaries, which other operators may share
+            "tuned": len({kernel for entry in entries for kernel in entry.tuned} - general),
+            "refusals": reasons,  # by reason, the dtypes that did not lower
+            "failed": any(why.is_failure for _, why in refused),  # not for a known limit
+        }

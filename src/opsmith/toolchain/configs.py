@@ -3,15 +3,16 @@
 import hashlib
 import json
 import typing
+from collections.abc import Mapping
 from typing import Any
 
+from opsmith.backends.bundles import BINARIES
 from opsmith.core import chips
 from opsmith.core.dtypes import DType
 from opsmith.ops import attributes
 from opsmith.ops.declaration import Declaration, Role
 from opsmith.toolchain.contents import Entry
-
-UNIT_LIST = "ascendc_config.json"
+from opsmith.toolchain.folders import CONFIG_FILE, KEY_FILE, as_json
 
 # Where CANN's definitions name a port otherwise than by the parameter's name, or "y".
 INPUTS = {"logit": {"x": "input"}, "shrink": {"x": "input_x"}}
@@ -73,8 +74,15 @@ def described(declaration: Declaration[Any], entry: Entry) -> dict[str, Any]:
     return {"bin_filename": f"{op_type(declaration)}_{digest}", **item}
 
 
-def simplified_key(declaration: Declaration[Any]) -> str:
-    return f"[{op_type(declaration)}]\ndefault=0\n"
+def files(declaration: Declaration[Any], parts: Mapping[Entry, Any]) -> dict[str, bytes]:
+    """An operator's files. `parts` lists the binaries of each entry, among which tiling chooses."""
+    items, name = [described(declaration, entry) for entry in parts], op_type(declaration)
+    lists = zip(items, parts.values(), strict=True)
+    return {
+        **{f"{BINARIES}/{item['bin_filename']}.json": as_json(listed) for item, listed in lists},
+        declaration.name + CONFIG_FILE: as_json({"op_type": name, "op_list": items}),
+        declaration.name + KEY_FILE: f"[{name}]\ndefault=0\n".encode(),
+    }
 
 
 def units(declaration: Declaration[Any], target: str) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What a bundle holds for a target: for each operator and dtype signature, a set of kernels."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,8 +15,10 @@ from opsmith.families.map import copy, fill
 from opsmith.ops.declaration import Declaration
 from opsmith.runtime import devices
 from opsmith.runtime.plan import Plan, kernel_of, make_plan
-from opsmith.toolchain import plans, probes
+from opsmith.toolchain import explicit, probes
 from opsmith.toolchain.probes import Sample
+
+TARGETS = ["cpu", *devices.KNOWN_GPUS, *(chip.unit for chip in chips.CHIPS)]
 
 
 @dataclass(frozen=True)
@@ -38,13 +40,9 @@ def find_target(name: str) -> tuple[Target, Chip | None]:
     try:
         chip = chips.find(name)
     except ValueError:
-        known = ", ".join(target_names())
+        known = ", ".join(TARGETS)
         raise ValueError(f"target is {name!r}; it must be one of {known}, or a product") from None
     return Target(chip.unit, 1), chip
-
-
-def target_names() -> list[str]:
-    return ["cpu", *devices.KNOWN_GPUS, *(chip.unit for chip in chips.CHIPS)]
 
 
 def dtypes_on(declaration: Declaration[Any], chip: Chip | None) -> list[DType]:
@@ -52,12 +50,10 @@ def dtypes_on(declaration: Declaration[Any], chip: Chip | None) -> list[DType]:
     return [dtype for dtype in own if chip is None or chip.takes(declaration.name, dtype)]
 
 
-def probed(declaration: Declaration[Any], samples: Iterable[Sample], target: Target) -> list[Plan]:
-    return [
-        make_plan(declaration, arguments, "cpu", target, uses_bundles=False)
-        for sample in samples
-        for arguments in probes.calls(declaration, sample)
-    ]
+def planned(
+    declaration: Declaration[Any], calls: Iterable[Mapping[str, Any]], *targets: Target
+) -> list[Plan]:
+    return [make_plan(declaration, c, "cpu", t, uses_bundles=False) for c in calls for t in targets]
 
 
 def kernels(found: Iterable[Plan]) -> frozenset[Kernel]:
@@ -74,49 +70,45 @@ def movers(sample: Sample, target: Target) -> frozenset[Kernel]:
     return frozenset(kernel_of(launch, "", target) for launch in launches)
 
 
-def alike(target: Target) -> list[Target]:
-    """A CPU's tuned variants can follow the number of threads."""
-    return [target] if target.is_gpu else [Target("cpu", threads) for threads in (1, 2, 8, 64)]
-
-
-def with_call(entries: list[Entry], call: plans.Plan, target: Target) -> list[Entry]:
-    """The entries, where those of the call's dtype also have its tuned kernels."""
-    declaration = call.declaration
-    own = kernels(
-        make_plan(declaration, call.arguments, "cpu", t, uses_bundles=False) for t in alike(target)
-    )
-    data = [spec for name, spec in call.inputs.items() if name in declaration.data]
-    dtype = (data or call.outputs)[0].dtype
-    return [replace(e, tuned=e.tuned | own) if e.sample.dtype == dtype else e for e in entries]
+def dtype_of(call: explicit.Plan) -> DType:
+    data = [spec for name, spec in call.inputs.items() if name in call.declaration.data]
+    return (data or call.outputs)[0].dtype
 
 
 def entries(
-    declaration: Declaration[Any], target: Target, chip: Chip | None, tuned: bool
+    declaration: Declaration[Any],
+    target: Target,
+    chip: Chip | None,
+    tuned: bool,
+    calls: Sequence[explicit.Plan] = (),
 ) -> Iterator[Entry]:
-    """On a chip, a fill value has the dtype of the result, as in CANN."""
+    """`calls` get their tuned kernels too, whichever device they were planned for."""
     usual, *others = probes.index_dtypes(declaration)
     # Gradient formulas belong to their operator, unless they are operators in their own right.
     helpers = [d for d in declaration.gradients.values() if d.name not in chips.DEFINED]
+    operators = [declaration] if chip else [declaration, *helpers]
+    # A CPU's tuned variants can follow the number of threads.
+    alike = [target] if target.is_gpu else [Target("cpu", threads) for threads in (1, 2, 8, 64)]
+    common_dtypes = probes.COMMON_DTYPES + probes.NUMPY_DTYPES * (not target.is_gpu)
+
+    def probed(samples: list[Sample], *targets: Target) -> list[Plan]:
+        return [p for d in operators for p in planned(d, probes.calls(d, samples), *targets)]
+
     for dtype in dtypes_on(declaration, chip):
         small = Sample(dtype, usual)
         samples = [Sample(dtype, usual, *shape) for shape in probes.GENERAL_SHAPES]
+        # On a chip, a fill value has the dtype of the result, as in CANN.
         samples.append(replace(small, fills=(dtype,) if chip else dtypes.ALL))
-        common = [Sample(dtype, usual, *shape) for shape in probes.COMMON_SHAPES]
-        is_common = dtype in probes.COMMON_DTYPES + probes.NUMPY_DTYPES * (not target.is_gpu)
-        if chip or not tuned or not is_common:
-            common = []
-        own = [declaration] if chip else [declaration, *helpers]
-        found = [plan for d in own for plan in probed(d, samples, target.general())]
+        found = probed(samples, target.general())
         results = found[0].outputs if found and found[0].outputs else [small.data()]
-        outputs, general = tuple(spec.dtype for spec in results), kernels(found)
-        general |= movers(small, target)
-        yield Entry(
-            small,
-            outputs,
-            general,
-            kernels(p for d in own for t in alike(target) for p in probed(d, common, t)),
-        )
-        for index in others:
-            sample = Sample(dtype, index)
-            widening = kernels(probed(declaration, [sample], target.general()))
-            yield Entry(sample, outputs, general | widening, frozenset())
+        outputs = tuple(spec.dtype for spec in results)
+        general = kernels(found) | movers(small, target)
+
+        asked = [call.arguments for call in calls if not chip and dtype_of(call) == dtype]
+        called = kernels(planned(declaration, asked, *alike))
+        shapes = probes.COMMON_SHAPES if tuned and not chip and dtype in common_dtypes else ()
+        common = kernels(probed([Sample(dtype, usual, *shape) for shape in shapes], *alike))
+        yield Entry(small, outputs, general, common | called)
+        for sample in (Sample(dtype, index) for index in others):
+            widening = kernels(probed([sample], target.general()))
+            yield Entry(sample, outputs, general | widening, called)

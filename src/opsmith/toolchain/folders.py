@@ -3,17 +3,16 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from opsmith.backends import bundles, native, store
 from opsmith.backends.bundles import BINARIES, MANIFEST
-from opsmith.toolchain import configs, recipes
-from opsmith.toolchain.build import Build, Compiler
+from opsmith.toolchain import recipes
 from opsmith.toolchain.recipes import Recipe
 
-KEY_FILE = "_simplified_key.ini"
+UNIT_LIST, CONFIG_FILE, KEY_FILE = "ascendc_config.json", "_binary.json", "_simplified_key.ini"
 # What a build writes among the binaries: kernels, and the lists of them.
 OWN_FILE = re.compile(r".+\.[0-9a-f]{24}\.(o|bin|mlir)|.+_[0-9a-f]{32}\.json")
 
@@ -37,69 +36,37 @@ class Folder:
         except ValueError as error:
             raise ValueError(f"{path} is left as it is: {error}") from None
 
-    def is_current(self, compiler: Compiler) -> bool:
-        """Whether a build can keep the binaries that are here."""
-        held = self.manifest
-        if not compiler.facts.items() <= held.items() or bundles.difference(held):
-            return False
+    def is_current(self, facts: Mapping[str, Any]) -> bool:
+        """Whether a build whose manifest has these facts can keep the binaries that are here."""
         files = {path.name: path for path in self.path.glob(f"{BINARIES}/*") if path.is_file()}
-        return all(
+        return facts.items() <= self.manifest.items() and all(
             name in files and bundles.checksum(files[name].read_bytes()) == digest
-            for name, digest in held["binaries"].items()
+            for name, digest in self.manifest["binaries"].items()
         )
 
-    def write(self, build: Build, recipe: Recipe, adds: bool) -> list[str]:
-        """Add to the bundle or replace it. Gives what the user should know.
-
-        The manifest changes in one step and nothing is deleted before, so a build that is killed
-        can be repeated.
-        """
-        binaries = self.path / BINARIES
-        binaries.mkdir(parents=True, exist_ok=True)
-        checksums, units = (
-            dict(self.manifest[k]) if adds else {} for k in ("binaries", "operators")
-        )
-        files = {binaries / name: binary for name, binary in build.files(build.kernels).items()}
-        checksums |= {path.name: bundles.checksum(binary) for path, binary in files.items()}
-        for declaration, entries in build.entries.items():
-            listed = [configs.described(declaration, entry) for entry in entries]
-            for item, entry in zip(listed, entries, strict=True):
-                # The files that make up an entry's binary. The tiling chooses among them.
-                files[binaries / f"{item['bin_filename']}.json"] = as_json(
-                    {
-                        "general": sorted(build.files(entry.general)),
-                        "tuned": sorted(build.files(entry.tuned)),
-                        "missing": sorted(refusal.reason for refusal in build.refusals(entry)),
-                    }
-                )
-            name, config = declaration.name, {"op_type": configs.op_type(declaration)}
-            files[self.path / f"{name}_binary.json"] = as_json(config | {"op_list": listed})
-            files[self.path / f"{name}{KEY_FILE}"] = configs.simplified_key(declaration).encode()
-            units[name] = configs.units(declaration, build.arch)
-        files[self.path / configs.UNIT_LIST] = as_json(list(units.values()))
-        for path, content in files.items():
-            path.write_bytes(content)
-        manifest = bundles.needs(build.arch) | build.compiler.facts
-        manifest |= {"recipe": recipe.saved(self.path), "operators": units, "binaries": checksums}
+    def write(self, files: Mapping[str, bytes], manifest: Mapping[str, Any]) -> None:
+        """The manifest changes last and in one step, so a build that is killed can be repeated."""
+        (self.path / BINARIES).mkdir(parents=True, exist_ok=True)
+        for name, content in files.items():
+            (self.path / name).write_bytes(content)
+        (self.path / UNIT_LIST).write_bytes(as_json([*manifest["operators"].values()]))
         store.publish(self.path / MANIFEST, as_json(bundles.sealed(manifest)))
-        return [] if adds else self.remove_all_but(files)
 
-    def remove_all_but(self, kept: Mapping[Path, Any]) -> list[str]:
-        """Remove what earlier builds wrote. Other files stay."""
+    def remove_all_but(self, files: Collection[str]) -> list[str]:
+        """Remove what earlier builds wrote, and give what the user should know of it."""
+        kept = {self.path / name for name in files}
         keys = sorted(key for key in self.path.glob(f"*{KEY_FILE}") if key not in kept)
         lost = [key.name.removesuffix(KEY_FILE) for key in keys]
-        old = [f for f in (self.path / BINARIES).iterdir() if OWN_FILE.fullmatch(f.name)]
-        for path in (*keys, *(self.path / f"{name}_binary.json" for name in lost), *old):
-            if path not in kept:
-                path.unlink(missing_ok=True)
+        old = {f for f in (self.path / BINARIES).iterdir() if OWN_FILE.fullmatch(f.name)} - kept
+        for path in (*keys, *(self.path / (name + CONFIG_FILE) for name in lost), *old):
+            path.unlink(missing_ok=True)
         losses = f"; it no longer has {', '.join(lost)}" if lost else ""
         return [f"{self.path} was replaced, as {self.damage}{losses}"] if self.damage else []
 
-    def unrecorded_calls(self, build: Build) -> list[str]:
+    def unrecorded_calls(self, built: set[str]) -> list[str]:
         """Format 1 has no record of `--call`, so tuned binaries that are gone may have been its."""
         if self.manifest.get("format") != 1:
             return []
-        built = build.files(build.kernels).keys()
         parts = recipes.listed_parts(self.manifest, self.path)
         names = ", ".join(name for name, own in parts.items() if own["tuned"] - built)
         notice = (
@@ -141,6 +108,12 @@ def destination(root: Path, arch: str) -> Folder:
             f"{root} has a {MANIFEST}, as one target's folder does; give the one above it"
         )
     return Folder(root / arch)
+
+
+def obstacle(folder: Path) -> Path | None:
+    """What keeps a folder from being made or written to, if anything."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    return None if nearest.is_dir() and os.access(nearest, os.W_OK) else nearest
 
 
 def keep_processor(folder: Folder) -> None:

@@ -156,22 +156,22 @@ PROBES: dict[str, Callable[[Sample], Calls]] = {
 }
 
 
-def calls(declaration: Declaration[Any], sample: Sample) -> Iterator[dict[str, Any]]:
-    parameters = declaration.signature.parameters
-    defaults = {name: parameter.default for name, parameter in parameters.items()}
-    if not isinstance(declaration, Elementwise):
-        for own in sample.of_each_width():
-            for arguments in PROBES[declaration.name](own):
-                yield defaults | dict(zip(parameters, arguments, strict=False))
-        return
-    # Only a flag, or whether an attribute is None, can change the formula.
+def calls(declaration: Declaration[Any], samples: list[Sample]) -> Iterator[dict[str, Any]]:
+    defaults = {name: own.default for name, own in declaration.signature.parameters.items()}
+    # In a formula, only a flag or whether an attribute is None can change the code.
     values: dict[type, list[Any]] = {bool: [False, True], type(None): [1, None]}
-    choices = [
-        [sample.data()] if name in declaration.operands else values.get(type(default), [1])
-        for name, default in defaults.items()
-    ]
-    for arguments in itertools.product(*choices):
-        yield dict(zip(parameters, arguments, strict=True))
+    for sample in samples:
+        if isinstance(declaration, Elementwise):
+            choices = [
+                [sample.data()] if name in declaration.operands else values.get(type(default), [1])
+                for name, default in defaults.items()
+            ]
+            found = list(itertools.product(*choices))
+        else:
+            found = [
+                call for own in sample.of_each_width() for call in PROBES[declaration.name](own)
+            ]
+        yield from (defaults | dict(zip(defaults, call, strict=False)) for call in found)
 
 
 def data_dtypes(declaration: Declaration[Any]) -> tuple[DType, ...]:

@@ -9,14 +9,8 @@ import numpy as np
 
 from opsmith.core import dtypes
 from opsmith.core.dtypes import BOOL, FLOAT64, FLOATS, INT64, INTEGERS
-from opsmith.graph.glue.libraries import (
-    ARITHMETIC,
-    FRACTIONAL,
-    GUARDED,
-    PREDICATES,
-    ROUNDING,
-    computed,
-)
+from opsmith.graph.glue import libraries
+from opsmith.graph.glue.libraries import PREDICATES, computed
 from opsmith.graph.glue.shapes import as_tensor, broadcast_to, cast, promoted, several, transpose
 from opsmith.graph.trace import Tensor
 from opsmith.ops.checks import axis_of, distinct_axes
@@ -30,9 +24,9 @@ SMALL_INTEGER = 256  # up to here every float dtype holds every integer
 
 
 def elementwise(name: str, *operands: Any) -> Tensor:
-    tensors = promoted(*operands, to_float=name in FRACTIONAL)
+    tensors = promoted(*operands, to_float=name in libraries.FRACTIONAL)
     dtype = tensors[0].dtype
-    if dtype == BOOL and name in ARITHMETIC and name not in ON_BOOLS:
+    if dtype == BOOL and name in libraries.ARITHMETIC and name not in ON_BOOLS:
         raise TypeError(f"{name} takes numbers, not bool")
     if dtype in INTEGERS and name not in WRAPPING:
         low, high = dtypes.limits(dtype)
@@ -40,10 +34,10 @@ def elementwise(name: str, *operands: Any) -> Tensor:
             if name not in PREDICATES or dtype.itemsize == 8:
                 raise ValueError(f"{number} does not fit {dtype}; it must lie in [{low}, {high}]")
             return elementwise(name, *(n if type(n) is int else cast(n, INT64) for n in operands))
-    if name in ROUNDING and dtype not in FLOATS:
+    if name in libraries.ROUNDING and dtype not in FLOATS:
         return tensors[0]
     shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
-    is_guarded = f"Guarded{name}" in GUARDED and dtype in INTEGERS
+    is_guarded = f"Guarded{name}" in libraries.GUARDED and dtype in INTEGERS
     if is_guarded and not lies_in(tensors[1], 1, math.inf):
         name = f"Guarded{name}"
     return computed(name, shape, BOOL if name in PREDICATES else dtype, *tensors)
@@ -72,6 +66,10 @@ def power(x: Any, y: Any) -> Tensor:
 def lies_in(x: Tensor, low: float, high: float) -> bool:
     """Whether it is a constant between those bounds."""
     return x.data is not None and bool(np.all((low <= x.data) & (x.data <= high)))
+
+
+def times(x: Any, factor: float) -> Any:
+    return x if factor == 1 else elementwise("Mul", x, factor)
 
 
 def truncate_div(x: Any, y: Any) -> Tensor:

@@ -7,27 +7,21 @@ from opsmith.core.view import View
 from opsmith.families import combiners
 from opsmith.families.coordinates import Coordinates
 from opsmith.families.gather import Gather
-from opsmith.families.map import copy
 from opsmith.families.scatter import Scatter
 from opsmith.graph import trace
 from opsmith.graph.glue import shapes
 from opsmith.graph.glue.arithmetic import elementwise
 from opsmith.graph.glue.shapes import cast
 from opsmith.graph.trace import call
-from opsmith.ops import attributes, creation, gathers, scatters
+from opsmith.ops import aclnn_only, attributes, creation, gathers, scatters
 from opsmith.ops.checks import axis_of, coordinate_count
 from opsmith.ops.declaration import Indices, Int, Lowered, Tensor, operator
 
-COMBINERS = {
-    "none": None,
-    "mul": combiners.PRODUCT,
-    "max": combiners.MAXIMUM,
-    "min": combiners.MINIMUM,
-}
+COMBINERS = {"mul": combiners.PRODUCT, "max": combiners.MAXIMUM, "min": combiners.MINIMUM}
 
 
 def known_reduction(value: object, name: str) -> str:
-    if value not in (*COMBINERS, "add", "mean"):
+    if value not in ("none", "add", *COMBINERS, "mean"):
         raise TypeError(f"{name} is {value!r}; it must be none, add, mul, max, min or mean")
     return str(value)
 
@@ -56,10 +50,10 @@ def scatter_nd_reduce(
     x: Tensor, indices: Indices, updates: Tensor, reduction: Annotated[str, attributes.text]
 ) -> Lowered:
     """A copy of `x`, combined with `updates` at the coordinates in `indices`."""
+    if reduction == "none":
+        return aclnn_only.scatter_nd_update.lower(x, indices, updates)
     out, combiner = View.new(x.shape, x.dtype), COMBINERS[reduction]
     at = scatters.nd_coordinates(out, indices, updates)
-    if combiner is None:  # the kernels overwrite only in place
-        return Lowered(out, copy(x, out), Scatter(None, out, at, updates, out))
     merge = combiner.formula
     if reduction == "mul" and computed_in(x.dtype) == FLOAT32:
         combiner = combiners.WIDE_PRODUCT

@@ -1,6 +1,7 @@
 """Each function of the glue in NumPy and in PyTorch, made to agree where the two differ."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 from opsmith.core.dtypes import FLOAT32, HALVES, DType
 from opsmith.graph.trace import Glue, Tensor, record
 from opsmith.runtime.devices import torch_module
+
+Pairs = dict[str, tuple[Any, Any]]  # by name, the function in NumPy and in PyTorch
 
 
 def widened(compute: Callable[..., Any]) -> Callable[..., Any]:
@@ -63,72 +66,51 @@ def numpy_integer_power(x: Any, y: Any) -> Any:
     return np.power(x, np.where(y < 0, y & 1, y)) * ((y >= 0) | (abs(x) == 1))
 
 
+def alike(names: str) -> Pairs:
+    """Those that both libraries spell as we do, such as bitwise_and for BitwiseAnd."""
+    spelled = {name: re.sub("(?<=Bitwise|Logical)", "_", name).lower() for name in names.split()}
+    return {name: (getattr(np, own), own) for name, own in spelled.items()}
+
+
 # Item by item. The result has the operands' common dtype; for FRACTIONAL, a float one.
-ARITHMETIC: dict[str, tuple[Any, Any]] = {
-    "Add": (np.add, "add"),
+ARITHMETIC: Pairs = {
+    **alike("Add Pow Maximum Minimum BitwiseAnd BitwiseOr BitwiseXor Abs Square"),
     "Sub": (np.subtract, "sub"),
     "Mul": (np.multiply, "mul"),
-    "Pow": (np.power, "pow"),
     "FloorDiv": (np.floor_divide, "floor_divide"),
     "FloorMod": (np.remainder, "remainder"),
     "TruncateMod": (np.fmod, "fmod"),
-    "Maximum": (np.maximum, "maximum"),
-    "Minimum": (np.minimum, "minimum"),
-    "BitwiseAnd": (np.bitwise_and, "bitwise_and"),
-    "BitwiseOr": (np.bitwise_or, "bitwise_or"),
-    "BitwiseXor": (np.bitwise_xor, "bitwise_xor"),
     "Neg": (np.negative, "neg"),
-    "Abs": (np.absolute, "abs"),
     "Sign": (np.sign, torch_sign),
-    "Square": (np.square, "square"),
 }
-ROUNDING = {
-    "Floor": (np.floor, "floor"),
-    "Ceil": (np.ceil, "ceil"),
-    "Round": (np.rint, "round"),
-    "Trunc": (np.trunc, "trunc"),
-}
-FRACTIONAL: dict[str, tuple[Any, Any]] = {
+ROUNDING: Pairs = {**alike("Floor Ceil Trunc"), "Round": (np.rint, "round")}
+FRACTIONAL: Pairs = {
+    **alike("Reciprocal Sqrt Exp Expm1 Log Log1p Sin Cos Tanh"),
     "Div": (np.divide, "div"),
-    "Reciprocal": (np.reciprocal, "reciprocal"),
-    "Sqrt": (np.sqrt, "sqrt"),
     "Rsqrt": (widened(lambda x: 1 / np.sqrt(x)), "rsqrt"),
-    "Exp": (np.exp, "exp"),
-    "Expm1": (np.expm1, "expm1"),
-    "Log": (np.log, "log"),
-    "Log1p": (np.log1p, "log1p"),
-    "Sin": (np.sin, "sin"),
-    "Cos": (np.cos, "cos"),
-    "Tanh": (np.tanh, "tanh"),
     "Sigmoid": (widened(lambda x: 1 / (1 + np.exp(-x))), "sigmoid"),
     "Erf": (numpy_erf, "erf"),
 }
-PREDICATES: dict[str, tuple[Any, Any]] = {
+PREDICATES: Pairs = {
+    **alike("LogicalAnd LogicalOr LogicalXor LogicalNot IsNan IsInf IsFinite"),
     "Equal": (np.equal, "eq"),
     "NotEqual": (np.not_equal, "ne"),
     "Less": (np.less, "lt"),
     "LessEqual": (np.less_equal, "le"),
     "Greater": (np.greater, "gt"),
     "GreaterEqual": (np.greater_equal, "ge"),
-    "LogicalAnd": (np.logical_and, "logical_and"),
-    "LogicalOr": (np.logical_or, "logical_or"),
-    "LogicalXor": (np.logical_xor, "logical_xor"),
-    "LogicalNot": (np.logical_not, "logical_not"),
-    "IsNan": (np.isnan, "isnan"),
-    "IsInf": (np.isinf, "isinf"),
-    "IsFinite": (np.isfinite, "isfinite"),
 }
 ELEMENTWISE = ARITHMETIC | ROUNDING | FRACTIONAL | PREDICATES
 # For integers, unless the second operand is a positive constant. Division by zero gives 0, since
 # on a GPU an error would mean waiting for the device.
-GUARDED: dict[str, tuple[Any, Any]] = {
+GUARDED: Pairs = {
     "GuardedFloorDiv": (lambda x, y: x // y, torch_floor_div),
     "GuardedFloorMod": (lambda x, y: x % y, lambda x, y: x % torch_divisor(y)),
     "GuardedTruncateMod": (lambda x, y: np.fmod(x, y), lambda x, y: x.fmod(torch_divisor(y))),
     "GuardedPow": (numpy_integer_power, "pow"),
 }
 # Of (x, axes, keep_dims).
-REDUCTIONS: dict[str, tuple[Any, Any]] = {
+REDUCTIONS: Pairs = {
     "ReduceSum": (
         widened(lambda x, axes, keep: x.sum(axes, x.dtype, None, keep)),
         lambda x, axes, keep: x.sum(axes, keep, dtype=x.dtype),
@@ -138,7 +120,7 @@ REDUCTIONS: dict[str, tuple[Any, Any]] = {
     "ReduceMax": (lambda x, axes, keep: x.max(axes, None, keep), "amax"),
     "ReduceMin": (lambda x, axes, keep: x.min(axes, None, keep), "amin"),
 }
-OTHERS: dict[str, tuple[Any, Any]] = {
+OTHERS: Pairs = {
     "ArgMax": (lambda x, axis, keep: x.argmax(axis, keepdims=keep), "argmax"),
     "ArgMin": (lambda x, axis, keep: x.argmin(axis, keepdims=keep), "argmin"),
     "Softmax": (widened(numpy_softmax), "softmax"),

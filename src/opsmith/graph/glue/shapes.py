@@ -7,8 +7,9 @@ import numpy as np
 
 from opsmith.core import dtypes
 from opsmith.core.dtypes import BOOL, FLOAT32, FLOATS, INT64, DType
+from opsmith.families.launch import leaves
 from opsmith.graph.glue.libraries import computed, viewed
-from opsmith.graph.trace import Tensor, call, leaves, literal
+from opsmith.graph.trace import Tensor, call, literal
 from opsmith.ops import copies
 from opsmith.ops.checks import axis_of, distinct_axes, non_negative
 from opsmith.ops.declaration import Int, Ints, OptionalDType, OptionalInts

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from opsmith.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS
-from opsmith.graph import storage
-from opsmith.graph.adapter import REGISTERED, printable
-from opsmith.graph.files import Builder
+from opsmith.graph import reading
+from opsmith.graph.adapter import REGISTERED
 from opsmith.graph.mindir.schema import Model as Model
 from opsmith.graph.mindir.table import ADAPTERS
 from opsmith.graph.model import Graph
+from opsmith.graph.reading import printable
 
-DTYPES = storage.DTYPES | {17: FLOAT64}
+DTYPES = reading.DTYPES | {17: FLOAT64}
 # An attribute's types. Those up to 16 are a scalar's dtype.
 STRING, TENSORS, SEQUENCES, MONADS, NONE = 8, (17, 19), (20, 21), (23, 24), 25
 ANY_RANK = [-2]
@@ -34,10 +34,6 @@ CALL = "call"
 CONTROL_FLOW = (CALL, "Partial", "Switch", "SwitchLayer", "switch_layer")
 
 
-def read(model: Any, path: Path) -> Graph:
-    return Reader(model, path).read()
-
-
 def short(name: str) -> str:
     """A name without that of its function, which every name in the file starts with.
 
@@ -46,10 +42,9 @@ def short(name: str) -> str:
     return re.sub(r"^CNode_.*:", "%", name.partition(":")[2] or name)
 
 
-class Reader(Builder):
+class Reader(reading.Reading):
     def __init__(self, model: Any, path: Path) -> None:
-        super().__init__()
-        self.model, self.external = model, storage.ExternalData(path, self.graph.data_files)
+        super().__init__(model, path)
         self.primitives = {primitive.name: primitive for primitive in model.primitives}
         self.spare = SPARE_ITEMS + ITEMS_PER_NODE * len(model.graph.nodes)
         self.spare += sum(primitive.ByteSize() for primitive in model.primitives)
@@ -96,21 +91,20 @@ class Reader(Builder):
             return tuple(self.declare(f"{name}.{i}", item.tensors, item) for i, item in items)
         if not (tensors := tensors or description.tensors):
             raise TypeError("it is not a tensor")
-        dims, dtype = list(tensors[0].dims), storage.dtype_of(tensors[0].data_type, DTYPES)
+        dims, dtype = list(tensors[0].dims), reading.dtype_of(tensors[0].data_type, DTYPES)
         is_scalar = description.type not in (0, *TENSORS)
-        return self.graph.input(
-            name, () if is_scalar else None if dims == ANY_RANK else dims, dtype
-        )
+        shape = () if is_scalar else None if dims == ANY_RANK else dims
+        return self.graph.input(name, shape, dtype)
 
     def tensor(self, tensor: Any) -> np.ndarray:
-        name, dtype = printable(tensor.name), storage.dtype_of(tensor.data_type, DTYPES)
+        name, dtype = printable(tensor.name), reading.dtype_of(tensor.data_type, DTYPES)
         if tensor.compression:
             raise TypeError("compressed tensors are not supported")
         if tensor.HasField("external_data"):
             at = tensor.external_data
             location = at.location.decode(errors="surrogateescape")
-            return self.external.read(name, tensor.dims, dtype, location, at.offset, at.length)
-        return storage.from_bytes(name, tensor.dims, dtype, tensor.raw_data)
+            return self.external(name, tensor.dims, dtype, location, at.offset, at.length)
+        return reading.from_bytes(name, tensor.dims, dtype, tensor.raw_data)
 
     def attribute(self, attribute: Any, name: str) -> Any:
         """Within a tuple, a scalar is the first item of a repeated field."""
@@ -119,13 +113,13 @@ class Reader(Builder):
             return tuple(self.attribute(item, name) for item in attribute.values)
         if kind in TENSORS and attribute.tensors:
             if attribute.reference.startswith(b"type:"):
-                return storage.dtype_of(attribute.tensors[0].data_type, DTYPES)
+                return reading.dtype_of(attribute.tensors[0].data_type, DTYPES)
             return self.graph.constant(self.tensor(attribute.tensors[0]), name)
         if kind == STRING:
             return printable(next(iter(attribute.strings), attribute.s))
         if kind in (*MONADS, NONE):
             return None if kind == NONE else MONAD
-        if kind not in storage.DTYPES:
+        if kind not in reading.DTYPES:
             raise TypeError(f"values of type {kind} are not supported")
         if DTYPES[kind] in FLOATS:
             is_single = DTYPES[kind] == FLOAT32 or attribute.HasField("f")
@@ -191,7 +185,6 @@ class Reader(Builder):
         wanted &= named.keys()
         self.spend(len(attributes) + sum(named[key].ByteSize() for key in wanted))
         given = {key: self.attribute(named[key], key) for key in wanted}
-        names = [f"{output}.{port}" for port in kind.outputs] if kind.outputs[1:] else [output]
-        ports = adapter.ports(kind, self.measured(inputs), given)
+        ports, names = adapter.ports(kind, self.measured(inputs), given), kind.output_names(output)
         results = self.graph.add_node(kind, ports, name, operator, names).outputs
         return results if results[1:] else results[0]

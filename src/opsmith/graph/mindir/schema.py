@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, message_factory
 
 # By message and field number: a type, a star if it repeats, and a name. Text is read as bytes,
 # since a damaged file need not hold UTF-8.
@@ -63,18 +63,14 @@ def model_class() -> Any:
         for number, text in fields.items():
             kind, name = text.split()
             label = Field.LABEL_REPEATED if kind.endswith("*") else Field.LABEL_OPTIONAL
-            field, kind = (
-                declared.field.add(name=name, number=number, label=label),
-                kind.rstrip("*"),
-            )
+            field = declared.field.add(name=name, number=number, label=label)
+            kind = kind.rstrip("*")
             if kind in MESSAGES:
                 field.type, field.type_name = Field.TYPE_MESSAGE, f".mindir.{kind}"
             else:
                 field.type = getattr(Field, f"TYPE_{kind.upper()}")
-    # A pool of our own, so that no name can clash with those of an imported MindSpore.
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("mindir.Model"))
+    # This makes a pool of its own, so no name can clash with those of an imported MindSpore.
+    return message_factory.GetMessages([file])["mindir.Model"]
 
 
 Model = model_class()

@@ -1,6 +1,5 @@
 """MindSpore's primitives, and what each becomes."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 
@@ -8,12 +7,12 @@ import numpy as np
 
 from opsmith.core import dtypes
 from opsmith.core.dtypes import FLOATS, INT32, INT64
-from opsmith.graph import storage
+from opsmith.graph import reading
 from opsmith.graph.adapter import Adapter
 from opsmith.graph.catalogue import GLUE, OPERATOR_TYPES, TYPES
 from opsmith.graph.glue import arithmetic, indexing, libraries, shapes
 from opsmith.graph.glue.arithmetic import elementwise
-from opsmith.graph.glue.shapes import cast
+from opsmith.graph.glue.shapes import as_tensor, cast
 from opsmith.graph.nodes import MOST_ITEMS, NodeType, single
 from opsmith.graph.trace import Tensor, call
 from opsmith.ops import attributes, copies, creation, ranks, scans, scatters
@@ -22,8 +21,8 @@ from opsmith.ops.checks import axis_of
 from opsmith.ops.declaration import Flag, Int, Ints, OptionalInts, Real
 
 # Where a primitive takes a dtype, it takes one of these numbers, which differ from a tensor's.
-TYPE_IDS = storage.numbered(30, "bool - int8 int16 int32 int64 - uint8 uint16 uint32 uint64")
-TYPE_IDS |= storage.numbered(42, "float16 float32 float64 bfloat16")
+TYPE_IDS = reading.numbered(30, "bool - int8 int16 int32 int64 - uint8 uint16 uint32 uint64")
+TYPE_IDS |= reading.numbered(42, "float16 float32 float64 bfloat16")
 
 TRUNCATE = 1  # the other rounding mode is to the floor
 
@@ -31,7 +30,7 @@ TRUNCATE = 1  # the other rounding mode is to the floor
 def type_id(value: Any, name: str) -> Any:
     if value is None or isinstance(value, np.dtype):
         return value
-    return storage.dtype_of(attributes.integer(value, name), TYPE_IDS)
+    return reading.dtype_of(attributes.integer(value, name), TYPE_IDS)
 
 
 TypeId = Annotated[Any, type_id]
@@ -45,7 +44,7 @@ def top_k(**arguments: Any) -> Any:
 
 def masked_fill(x: Any, mask: Any, value: Any) -> Any:
     """A value that does not fit is cast, not refused: -1e9 in float16 is -inf."""
-    return call(maps.masked_fill, x, mask, cast(value, shapes.as_tensor(x).dtype))
+    return call(maps.masked_fill, x, mask, cast(value, as_tensor(x).dtype))
 
 
 def select(condition: Any, x1: Any, x2: Any) -> Any:
@@ -54,7 +53,7 @@ def select(condition: Any, x1: Any, x2: Any) -> Any:
 
 def inplace_update(x: Any, indices: Any, v: Any) -> Any:
     """One index may come without a list."""
-    return call(scatters.inplace_update, x, shapes.reshape(shapes.as_tensor(indices), (-1,)), v)
+    return call(scatters.inplace_update, x, shapes.reshape(as_tensor(indices), (-1,)), v)
 
 
 def soft_shrink(x: Tensor, lambd: Real = 0.5) -> Any:
@@ -125,7 +124,7 @@ def with_value(end: str) -> NodeType:
 
 
 def scaled(name: str, x: Any, y: Any, alpha: Number = 1) -> Tensor:
-    return elementwise(name, x, y if alpha == 1 else elementwise("Mul", y, alpha))
+    return elementwise(name, x, arithmetic.times(y, alpha))
 
 
 def div_mod(x: Any, y: Any, *, rounding_mode: Any = None) -> Tensor:
@@ -167,23 +166,6 @@ def unstack(x: Tensor, axis: Int = 0) -> tuple[Tensor, ...]:
     return tuple(shapes.squeeze(part, (axis,)) for part in parts)
 
 
-# Scalars and tuples are Python's own while a graph is traced.
-def shape(x: Tensor) -> tuple[int, ...]:
-    return x.shape
-
-
-def size(x: Tensor) -> int:
-    return x.size
-
-
-def length(x: Tensor) -> int:
-    return x.shape[0]
-
-
-def rank(x: Tensor) -> int:
-    return x.ndim
-
-
 def item(items: Any, index: Int) -> Any:
     return items[index]
 
@@ -196,19 +178,13 @@ def sequence(x: Ints) -> Any:
     return x
 
 
-def on_scalars(name: str) -> Callable[..., Any]:
-    def compute(x: Number, y: Number) -> Any:
-        with np.errstate(all="ignore"):
-            return libraries.TABLE[name].numpy(x, y).item()
-
-    return compute
+def on_scalars(name: str, x: Number, y: Number) -> Any:
+    with np.errstate(all="ignore"):
+        return libraries.TABLE[name].numpy(x, y).item()
 
 
-def alike(adapter: Adapter, names: str) -> dict[str, Adapter]:
-    return dict.fromkeys(names.split(), adapter)
-
-
-ADAPTERS: dict[str, Adapter] = {
+# A line may name several primitives.
+LINES: dict[str, Adapter] = {
     # A primitive with the name of a type has that type's ports, unless a later line says otherwise.
     **{kind.name: Adapter(kind) for kind in OPERATOR_TYPES},
     "CumSum": Adapter("CumsumD"),
@@ -227,10 +203,10 @@ ADAPTERS: dict[str, Adapter] = {
     "InTopK": Adapter("InTopKD"),
     "Range": Adapter("RangeD", "start limit delta _"),
     "Select": Adapter(TYPES["Select"].meaning(select)),
-    "Tile": Adapter("TileD"),
+    "Tile Repeat": Adapter("TileD"),
     "ReverseV2": Adapter("ReverseV2D"),
     "Slice": Adapter("SliceD"),
-    **alike(Adapter(TYPES["MaskedFill"].meaning(masked_fill)), "MaskedFill MaskedFillScalar"),
+    "MaskedFill MaskedFillScalar": Adapter(TYPES["MaskedFill"].meaning(masked_fill)),
     "LogitGrad": Adapter("LogitGrad", "dy x eps"),
     # Their relatives.
     "HShrink": Adapter("Shrink", "input_x lambd"),
@@ -242,30 +218,29 @@ ADAPTERS: dict[str, Adapter] = {
     "TensorScatterMax": Adapter(indexing.scatter, defaults={"reduction": "max"}),
     "TensorScatterMin": Adapter(indexing.scatter, defaults={"reduction": "min"}),
     "GatherDGradV2": Adapter(gather_d_grad),
-    **alike(Adapter(narrow), "Narrow NarrowView"),
-    "SelectExtView": Adapter("GatherV2D", "x axis indices"),
+    "Narrow NarrowView": Adapter(narrow),
+    "IndexSelect SelectExtView": Adapter("GatherV2D", "x axis indices"),
     "OneHotExt": Adapter("OneHot"),
     "Arange": Adapter(arange),
-    "Repeat": Adapter("TileD"),
-    **alike(Adapter(slice_along), "SliceExt SliceExtView"),
+    "SliceExt SliceExtView": Adapter(slice_along),
     "CumsumExt": Adapter(cumsum_ext),
     "TopkExt": Adapter("TopK", "x k dim largest sorted"),
-    "IndexSelect": Adapter("GatherV2D", "x axis indices"),
     # Glue.
     **{name: Adapter(name) for name in GLUE},
-    **{f"{name}s": Adapter(name) for name in ("Mul", "Div")},
-    **{f"{name}Scalar": Adapter(name) for name in ("Less", "GreaterEqual")},
-    **{f"{name}Ext": Adapter(partial(scaled, name)) for name in ("Add", "Sub")},
-    **{f"{name}Scalar": Adapter(partial(scaled, name)) for name in ("Add", "Sub")},
-    **{
-        f"{name}Ext": Adapter(partial(reduce_ext, f"Reduce{name}"))
-        for name in ("Sum", "Mean", "Prod")
-    },
-    **alike(Adapter("FloorMod"), "RemainderTensorTensor RemainderTensorScalar"),
-    **alike(Adapter("Pow"), "PowTensorScalar PowScalarTensor"),
-    **alike(Adapter("Clip"), "ClampScalar ClampTensor"),
-    **alike(Adapter("MatMul"), "BatchMatMul MatMulExt BatchMatMulExt"),
-    **alike(Adapter(div_mod), "DivMod DivMods"),
+    "Muls": Adapter("Mul"),
+    "Divs": Adapter("Div"),
+    "LessScalar": Adapter("Less"),
+    "GreaterEqualScalar": Adapter("GreaterEqual"),
+    "AddExt AddScalar": Adapter(partial(scaled, "Add")),
+    "SubExt SubScalar": Adapter(partial(scaled, "Sub")),
+    "SumExt": Adapter(partial(reduce_ext, "ReduceSum")),
+    "MeanExt": Adapter(partial(reduce_ext, "ReduceMean")),
+    "ProdExt": Adapter(partial(reduce_ext, "ReduceProd")),
+    "RemainderTensorTensor RemainderTensorScalar": Adapter("FloorMod"),
+    "PowTensorScalar PowScalarTensor": Adapter("Pow"),
+    "ClampScalar ClampTensor": Adapter("Clip"),
+    "BatchMatMul MatMulExt BatchMatMulExt": Adapter("MatMul"),
+    "DivMod DivMods": Adapter(div_mod),
     "Max": Adapter("ReduceMax"),
     "Min": Adapter("ReduceMin"),
     "ReduceAny": Adapter(partial(logical, "ReduceMax")),
@@ -273,12 +248,10 @@ ADAPTERS: dict[str, Adapter] = {
     "EqScalar": Adapter("Equal"),
     **{f"{name}View": Adapter(name) for name in ("ExpandDims", "Transpose", "BroadcastTo")},
     "StackExt": Adapter("Stack"),
-    **alike(
-        Adapter("Identity"), "TensorMove StopGradient Contiguous Clone TupleToList ListToTuple"
-    ),
-    **alike(Adapter(cast_to), "Cast ScalarToTensor TupleToTensor ListToTensor"),
-    **alike(Adapter(partial(filled_like, 0)), "ZerosLike ZerosLikeExt"),
-    **alike(Adapter(partial(filled_like, 1)), "OnesLike OnesLikeExt"),
+    "TensorMove StopGradient Contiguous Clone TupleToList ListToTuple": Adapter("Identity"),
+    "Cast ScalarToTensor TupleToTensor ListToTensor": Adapter(cast_to),
+    "ZerosLike ZerosLikeExt": Adapter(partial(filled_like, 0)),
+    "OnesLike OnesLikeExt": Adapter(partial(filled_like, 1)),
     "Zeros": Adapter(partial(filled, 0)),
     "Ones": Adapter(partial(filled, 1)),
     "FillV2": Adapter("Fill"),
@@ -295,16 +268,19 @@ ADAPTERS: dict[str, Adapter] = {
     "Split": Adapter(split),
     "Unstack": Adapter(unstack),
     "TensorShape": Adapter("Shape"),
-    "Shape": Adapter(shape),
-    "Size": Adapter(size),
-    "array_len": Adapter(length),
-    "Rank": Adapter(rank),
+    # Scalars and tuples are Python's own while a graph is traced.
+    "Shape": Adapter(lambda x: as_tensor(x).shape),
+    "Size": Adapter(lambda x: as_tensor(x).size),
+    "array_len": Adapter(lambda x: as_tensor(x).shape[0]),
+    "Rank": Adapter(lambda x: as_tensor(x).ndim),
     "TupleGetItem": Adapter(item),
     "TensorToScalar": Adapter(scalar),
-    **alike(Adapter(sequence), "TensorToTuple TensorToList"),
-    **{
-        f"Scalar{name}": Adapter(on_scalars(name))
-        for name in ("Add", "Sub", "Mul", "Div", "FloorDiv")
-    },
-    "ScalarMod": Adapter(on_scalars("FloorMod")),
+    "TensorToTuple TensorToList": Adapter(sequence),
+    "ScalarAdd": Adapter(partial(on_scalars, "Add")),
+    "ScalarSub": Adapter(partial(on_scalars, "Sub")),
+    "ScalarMul": Adapter(partial(on_scalars, "Mul")),
+    "ScalarDiv": Adapter(partial(on_scalars, "Div")),
+    "ScalarFloorDiv": Adapter(partial(on_scalars, "FloorDiv")),
+    "ScalarMod": Adapter(partial(on_scalars, "FloorMod")),
 }
+ADAPTERS = {name: adapter for names, adapter in LINES.items() for name in names.split()}

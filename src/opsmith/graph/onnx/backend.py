@@ -1,24 +1,34 @@
 """opsmith behind the onnx package's two interfaces: Backend and ReferenceEvaluator."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import onnx
+from onnx import ValueInfoProto, defs, helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 from onnx.reference.op_run import OpRun
 
 from opsmith.graph import arrays
 from opsmith.graph.model import Graph
-from opsmith.graph.onnx import reader
+from opsmith.graph.onnx.reader import Reader
 from opsmith.graph.onnx.table import OPERATORS
 from opsmith.runtime import devices
 
 
+def model_of(node: Any, attributes: Any, opset: int) -> Any:
+    """One node as a model, for inputs of any kind. They are numbered, as a name may come twice."""
+    inputs = [name and str(i) for i, name in enumerate(node.input)]
+    alone = helper.make_node(node.op_type, inputs, node.output, node.name, domain=node.domain)
+    alone.attribute.extend(attributes)
+    takes, gives = ([ValueInfoProto(name=n) for n in side if n] for side in (inputs, node.output))
+    graph = helper.make_graph([alone], "node", takes, gives)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+
+
 class Prepared(BackendRep):
-    def __init__(self, graph: Graph, outputs: Sequence[str], device: str) -> None:
-        self.graph, self.device = graph, devices.canonical(device.lower())
-        self.results = namedtupledict("Outputs", outputs)
+    def __init__(self, model: Any, device: str) -> None:
+        self.graph, self.device = Reader(model).read(), devices.canonical(device.lower())
+        self.results = namedtupledict("Outputs", [info.name for info in model.graph.output])
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """NumPy results, by position or by name, for one input, a list or a dict of them."""
@@ -33,27 +43,21 @@ class OnnxBackend(Backend):
 
     @classmethod
     def prepare(cls, model: Any, device: str = "CPU", **kwargs: Any) -> Prepared:
-        return Prepared(
-            reader.read(model, None), [info.name for info in model.graph.output], device
-        )
+        return Prepared(model, device)
 
     @classmethod
     def run_node(
         cls, node: Any, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
     ) -> tuple[Any, ...]:
-        opset = kwargs.get("opset_version", onnx.defs.onnx_opset_version())
-        values = reader.Reader(opset, None)
-        attributes = {a.name: values.attribute(a, a.name) for a in node.attribute}
-        attributes = {name: getattr(value, "data", value) for name, value in attributes.items()}
+        opset = kwargs.get("opset_version", defs.onnx_opset_version())
         if isinstance(inputs, Mapping):
             inputs = [inputs[name] for name in node.input if name]
-        outputs = [name for name in node.output if name]
-        return Prepared(reader.read_node(node, attributes, opset), outputs, device).run(inputs)
+        return Prepared(model_of(node, node.attribute, opset), device).run(inputs)
 
     @classmethod
     def is_compatible(cls, model: Any, device: str = "CPU", **kwargs: Any) -> bool:
         try:
-            reader.read(model, None)
+            Reader(model).read()
         except ValueError:
             return False
         return cls.supports_device(device)
@@ -75,13 +79,16 @@ class Evaluated(OpRun):
         self.graphs: dict[str, Graph] = {}
 
     def _run(self, *inputs: Any, **attributes: Any) -> tuple[np.ndarray, ...]:
-        if (key := repr(attributes)) not in self.graphs:
+        node, key = self.onnx_node, repr(attributes)
+        if key not in self.graphs:
             # The evaluator adds the newest schema's defaults, which older forms may not have.
-            given = {a.name: attributes[a.name] for a in self.onnx_node.attribute}
-            opset = self.run_params["opsets"][self.onnx_node.domain]
-            self.graphs[key] = reader.read_node(self.onnx_node, given, opset)
-        present = zip(inputs, self.onnx_node.input, strict=True)
-        return self.graphs[key](*(array for array, name in present if name))
+            given = [
+                helper.make_attribute(a.name, attributes[a.name], "", a.type or None)
+                for a in node.attribute
+            ]
+            model = model_of(node, given, self.run_params["opsets"][node.domain])
+            self.graphs[key] = Reader(model).read()
+        return self.graphs[key](*(x for x, name in zip(inputs, node.input, strict=True) if name))
 
 
 def reference_ops() -> list[type[OpRun]]:

@@ -4,12 +4,13 @@ from functools import partial
 from typing import Annotated, Any
 
 from opsmith.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT64
-from opsmith.graph import storage
+from opsmith.families.launch import cdiv
+from opsmith.graph import reading
 from opsmith.graph.adapter import Adapter
 from opsmith.graph.catalogue import TYPES
 from opsmith.graph.glue import arithmetic, indexing, libraries, shapes
-from opsmith.graph.glue.arithmetic import elementwise
-from opsmith.graph.glue.shapes import cast
+from opsmith.graph.glue.arithmetic import elementwise, times
+from opsmith.graph.glue.shapes import as_tensor, cast
 from opsmith.graph.nodes import NodeType, single
 from opsmith.graph.trace import Tensor, call
 from opsmith.ops import attributes, copies, creation, gathers
@@ -17,7 +18,7 @@ from opsmith.ops import elementwise as maps
 from opsmith.ops.checks import axis_of
 from opsmith.ops.declaration import Flag, Int, Ints, OptionalInts, Real
 
-DataType = Annotated[Any, lambda value, name: storage.dtype_of(attributes.integer(value, name))]
+DataType = Annotated[Any, lambda value, name: reading.dtype_of(attributes.integer(value, name))]
 Depth = Annotated[Any, lambda value, name: int(attributes.number(single(value, name), name))]
 
 
@@ -33,28 +34,25 @@ def one_hot(indices: Tensor, depth: Depth, values: Tensor, axis: Int = -1) -> An
         indices = cast(indices, INT64)
         wrapped = elementwise("Add", indices, depth)
         indices = call(maps.select, elementwise("Less", indices, 0), wrapped, indices)
-    off, on = (
-        shapes.reshape(value, ()) for value in shapes.split(shapes.reshape(values, (2,)), (1, 1))
-    )
+    pair = shapes.split(shapes.reshape(values, (2,)), (1, 1))
+    off, on = (shapes.reshape(value, ()) for value in pair)
     return call(creation.one_hot, indices, depth, on, off, axis)
 
 
 def shrink(x: Any, lambd: float, bias: float) -> Any:
     """NaN gives 0, and integers and a negative `lambd` are allowed."""
-    x = shapes.as_tensor(x)
+    x = as_tensor(x)
     if x.dtype in FLOATS and lambd >= 0:
         return call(maps.masked_fill, call(maps.shrink, x, lambd, bias), elementwise("IsNan", x), 0)
     real = cast(x, FLOAT64)
-    above = call(
-        maps.select, elementwise("Greater", real, lambd), elementwise("Sub", real, bias), 0
-    )
-    below = elementwise("Less", real, -lambd)
-    return cast(call(maps.select, below, elementwise("Add", real, bias), above), x.dtype)
+    above, below = elementwise("Greater", real, lambd), elementwise("Less", real, -lambd)
+    rest = call(maps.select, above, elementwise("Sub", real, bias), 0)
+    return cast(call(maps.select, below, elementwise("Add", real, bias), rest), x.dtype)
 
 
 def strided_slice(x: Any, begin: Any, end: Any, axes: Any, strides: Any, **masks: int) -> Any:
     """A start before the axis is its first item even when going backwards, unlike in Python."""
-    x = shapes.as_tensor(x)
+    x = as_tensor(x)
     named = range(len(begin)) if axes is None else axes
     if len(named) == len(begin):
         lengths = (x.shape[axis_of(axis, x.ndim, "axes")] for axis in named)
@@ -64,10 +62,6 @@ def strided_slice(x: Any, begin: Any, end: Any, axes: Any, strides: Any, **masks
 
 def cast_to(x: Tensor, to: DataType) -> Tensor:
     return cast(x, to)
-
-
-def cast_like(x: Tensor, model: Tensor) -> Tensor:
-    return cast(x, model.dtype)
 
 
 def power(x: Tensor, y: Tensor) -> Tensor:
@@ -107,9 +101,6 @@ def gemm(
     transA: Flag = False,
     transB: Flag = False,
 ) -> Tensor:
-    def times(x: Any, factor: float) -> Any:
-        return x if factor == 1 else elementwise("Mul", x, factor)
-
     product = times(arithmetic.matmul(a, b, transA, transB), alpha)
     is_plain = c is None or beta == 0
     return cast(product if is_plain else elementwise("Add", product, times(c, beta)), a.dtype)
@@ -126,13 +117,9 @@ def split(
 ) -> Any:
     """Without lengths the parts are equal, save that the last may be shorter."""
     length = x.shape[axis_of(axis, x.ndim)]
-    part = -(-length // max(output_count, 1))
+    part = cdiv(length, max(output_count, 1))
     equal = [max(min(part, length - i * part), 0) for i in range(output_count)]
     return shapes.split(x, split or equal, axis)
-
-
-def size(x: Tensor) -> Tensor:
-    return Tensor.of(x.size, INT64)
 
 
 # Those that opsmith's own kernels run.
@@ -182,7 +169,7 @@ ADAPTERS: dict[str, Adapter] = {
     "IsInf": Adapter("IsInf", only={"detect_negative": 1, "detect_positive": 1}),
     "Gemm": Adapter(gemm),
     "Cast": Adapter(cast_to),
-    "CastLike": Adapter(cast_like),
+    "CastLike": Adapter(lambda x, model: cast(as_tensor(x), as_tensor(model).dtype)),
     "Reshape": Adapter(reshape),
     "Squeeze": Adapter("Squeeze", renamed={"axes": "axis"}),
     "Unsqueeze": Adapter("ExpandDims", renamed={"axes": "axis"}),
@@ -190,5 +177,5 @@ ADAPTERS: dict[str, Adapter] = {
     "ConstantOfShape": Adapter("Fill", defaults={"value": FLOAT32.type(0)}),
     "Concat": Adapter("Concat", "*parts"),
     "Split": Adapter(NodeType.of_function("Split", split, outputs=""), "x split"),
-    "Size": Adapter(size),
+    "Size": Adapter(lambda x: Tensor.of(as_tensor(x).size, INT64)),
 }

@@ -1,20 +1,39 @@
 """Turns traced steps into one straight-line Python function that calls bound plans."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opsmith.graph import arrays
-from opsmith.graph.running.passes import Lifetimes, blame
-from opsmith.graph.trace import Glue, Operator, Step, Tensor
+from opsmith.graph.trace import COPY, Glue, Operator, Step, Tensor, blame
 from opsmith.runtime import devices
 from opsmith.runtime.binding import Run, define
 from opsmith.runtime.eager import function, functions
 
 # Below this, an allocation is cheaper than telling the library where to write.
 REUSED_BYTES = 1 << 16
+
+
+class Lifetimes:
+    """When each result of some steps dies, and whether its last reader may overwrite it."""
+
+    def __init__(self, steps: Sequence[Step], kept: Iterable[Tensor]) -> None:
+        last = {tensor: step for step in steps for tensor in (*step.outputs, *step.reads)}
+        made = {tensor for step in steps for tensor in step.outputs}
+        self.last = {tensor: last[tensor] for tensor in made.difference(kept)}
+        # A result that is not fresh may be a view of anything that its step read.
+        self.shared = {
+            tensor for step in steps if not step.outputs[0].is_fresh for tensor in step.reads
+        }
+
+    def ending_at(self, step: Step) -> list[Tensor]:
+        tensors = dict.fromkeys((*step.reads, *step.outputs))
+        return [tensor for tensor in tensors if self.last.get(tensor) is step]
+
+    def is_spare(self, tensor: Tensor, step: Step) -> bool:
+        return tensor.is_fresh and self.last.get(tensor) is step and tensor not in self.shared
 
 
 class Program:
@@ -83,31 +102,31 @@ class Program:
 
     def line(self, step: Step, lifetimes: Lifetimes) -> str:
         operands = ", ".join(map(self.source, step.operands))
-        if lifetimes.is_needless_copy(step) and not self.is_recorded:
+        spare = [t for t in step.reads if lifetimes.is_spare(t, step) and not self.is_recorded]
+        if step.action is COPY and spare:
             value = operands
         elif isinstance(step.action, Operator):
             value = f"{self.operator(step.action)}({operands})"
         else:
-            value = self.glue(step.action, step, operands, lifetimes)
+            value = self.glue(step.action, step.outputs, operands, spare)
         parts = [f"{', '.join(map(self.variable, step.outputs))} = {value}"]
         parts += [f"del {self.names[tensor]}" for tensor in lifetimes.ending_at(step)]
         if self.tick:
             parts.append(f"{self.held(partial(self.tick, step.node))}()")
         return "; ".join(parts)
 
-    def glue(self, action: Glue, step: Step, operands: str, lifetimes: Lifetimes) -> str:
-        compute = action.torch if self.device else action.numpy
+    def glue(
+        self, action: Glue, outputs: Sequence[Tensor], operands: str, spare: list[Tensor]
+    ) -> str:
+        compute, result = action.torch if self.device else action.numpy, outputs[0]
         if isinstance(compute, str):
             compute = getattr(devices.torch_module(), compute)
-        result = step.outputs[0]
-        if isinstance(action.numpy, np.ufunc) and result.nbytes >= REUSED_BYTES:
-            for tensor in () if self.is_recorded else step.reads:
-                fits = (tensor.shape, tensor.dtype) == (result.shape, result.dtype)
-                if fits and lifetimes.is_spare(tensor, step):
-                    return f"{self.held(compute)}({operands}, out={self.names[tensor]})"
+        fitting = [t for t in spare if (t.shape, t.dtype) == (result.shape, result.dtype)]
+        if fitting and isinstance(action.numpy, np.ufunc) and result.nbytes >= REUSED_BYTES:
+            operands += f", out={self.names[fitting[0]]}"
         value = f"{self.held(compute)}({operands})"
         # NumPy gives a scalar where a result has rank 0.
-        is_scalar = not (self.device or result.shape) and len(step.outputs) == 1
+        is_scalar = not (self.device or result.shape) and len(outputs) == 1
         return f"asarray({value})" if is_scalar else value
 
     def operator(self, action: Operator) -> str:

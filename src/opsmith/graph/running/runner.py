@@ -9,20 +9,21 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opsmith.core import dtypes
+from opsmith.families.launch import map_leaves
 from opsmith.graph import arrays
 from opsmith.graph.glue import shapes
 from opsmith.graph.nodes import Node, Value, values_in
 from opsmith.graph.running import passes
 from opsmith.graph.running.passes import Known
 from opsmith.graph.running.program import Program
-from opsmith.graph.trace import Glue, Step, Tensor, Trace, leaves, map_leaves
+from opsmith.graph.trace import Glue, Step, Tensor, Trace
 from opsmith.runtime.arguments import is_foreign
 from opsmith.runtime.arrays import dlpack
 from opsmith.runtime.arrays.kind import FINGERPRINTS
@@ -37,15 +38,15 @@ PLANS_PER_GRAPH = 128
 class Stage:
     run: Run  # gives the graph's outputs or, if another stage follows, an array for each of `kept`
     position: int  # of the node that the next stage starts with
-    known: Known = field(default_factory=dict)
-    kept: Sequence[Tensor] = ()
-    read: Sequence[int] = ()  # which of `kept` the host reads
-    opaque: Sequence[int] = ()  # which of `kept` a user's function made
+    known: Known
+    kept: Sequence[Tensor]
+    awaited: Sequence[int]  # which of `kept` the next stage depends on
+    is_read: bool  # whether on their values, as attributes, or only on their layouts
 
     def answers(self, found: Sequence[Any]) -> Hashable:
-        layouts = [FINGERPRINTS[type(found[i])](found[i]) for i in self.opaque]
-        # As text, so that NaN equals itself and -0.0 differs from 0.0.
-        return (self, *layouts, *[repr(found[i].tolist()) for i in self.read])
+        if self.is_read:  # as text, so that NaN equals itself and -0.0 differs from 0.0
+            return (self, *[repr(found[i].tolist()) for i in self.awaited])
+        return (self, *[FINGERPRINTS[type(found[i])](found[i]) for i in self.awaited])
 
 
 class Runner:
@@ -64,12 +65,7 @@ class Runner:
         self.last_read = {value: i for i, node in enumerate(self.nodes) for value in node.reads}
         self.last_read |= dict.fromkeys(results, len(self.nodes))
         self.constants = {value: known[value] for value in known if value in self.last_read}
-        computed_with = [
-            given
-            for node in self.nodes
-            for name, given in node.inputs.items()
-            if not node.type.ports[name].reader
-        ]
+        computed_with = [given for node in self.nodes for given in node.operands.values()]
         self.host_read = set(inputs) - set(values_in((*computed_with, outputs)))
 
         self.plans: dict[Hashable, Run] = {}
@@ -101,10 +97,8 @@ class Runner:
         found, device = arrays.adopt(self.inputs, given, self.host_read)
         key = self.key(*found)
         if not (run := self.plans.get(key)):
-            tensors = [Tensor(tuple(array.shape), dtypes.as_dtype(array.dtype)) for array in found]
-            first = self.plan(
-                0, dict(zip(self.inputs, tensors, strict=True)), tensors, found, device
-            )
+            known = dict(zip(self.inputs, map(Tensor.like, found), strict=True))
+            first = self.plan(0, known, list(known.values()), found, device)
             run = partial(self.run_stages, first, {}, device) if first.kept else first.run
             remember(self.plans, key, run, PLANS_PER_GRAPH)
         results = run(*found)
@@ -126,10 +120,10 @@ class Runner:
 
     def plan_after(self, stage: Stage, found: Sequence[Any], device: str | None) -> Stage:
         learnt = {}
-        for i in (*stage.opaque, *stage.read):
-            shape, dtype = tuple(found[i].shape), dtypes.as_dtype(found[i].dtype)
-            data = np.array(found[i].tolist(), dtype).reshape(shape) if i in stage.read else None
-            learnt[stage.kept[i]] = Tensor(shape, dtype, data)
+        for i in stage.awaited:
+            tensor = learnt[stage.kept[i]] = Tensor.like(found[i])
+            if stage.is_read:
+                tensor.data = np.array(found[i].tolist(), tensor.dtype).reshape(tensor.shape)
 
         def update(item: Any) -> Any:
             return learnt.get(item, item) if isinstance(item, Tensor) else item
@@ -164,25 +158,22 @@ class Runner:
         if read or opaque:
             outputs = kept = passes.variables((*known.values(), *opaque))
         else:
-            with passes.tracing(trace, "the outputs"):
-                items = leaves(passes.resolved(self.outputs, scope))
-                tensors = [shapes.as_tensor(item) for item in items if item is not None]
-            outputs, kept = passes.owned_outputs(tensors, trace), []
+            with trace.of("the outputs"):
+                outputs, kept = passes.owned(passes.output_tensors(self.outputs, scope), trace), []
         program = Program(device, any(map(arrays.needs_gradient, found)), self.tick)
         run = program.build(inputs, passes.live(trace.steps, outputs), outputs)
-        return Stage(run, position, known, kept, *([*map(kept.index, t)] for t in (read, opaque)))
+        return Stage(run, position, known, kept, [*map(kept.index, read or opaque)], bool(read))
 
 
 def user_step(node: Node, known: Any, trace: Trace, device: str | None) -> tuple[Tensor, ...]:
     """Record a call of a user's function. Its results' shapes and dtypes are yet to be seen."""
-    with passes.tracing(trace, node):
+    with trace.of(node):
         arguments = passes.arguments_of(node, known)
-        given = {name: arguments[name] for name in node.inputs if not node.type.ports[name].reader}
-        tensors = {name: shapes.as_tensor(value, name) for name, value in given.items()}
-    names, count = list(tensors), len(node.outputs)
+        tensors = {name: shapes.as_tensor(arguments[name], name) for name in node.operands}
+    count = len(node.outputs)
 
     def compute(*operands: Any) -> Any:
-        results = node.type.function(**arguments | dict(zip(names, operands, strict=True)))
+        results = node.type.function(**arguments | dict(zip(tensors, operands, strict=True)))
         if count > 1 and not (isinstance(results, tuple | list) and len(results) == count):
             raise ValueError(f"its function must return a tuple of {count} arrays")
         found = (arrays.as_array(r, "its result") for r in (results if count > 1 else [results]))

@@ -1,15 +1,19 @@
-"""A model's tensors, from its own bytes or from files beside it. Sizes are checked first."""
+"""What the readers of both formats share. A file is not trusted: sizes are checked first."""
 
 import math
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from opsmith.core import dtypes
 from opsmith.core.dtypes import BOOL, DType
+from opsmith.graph.model import Graph
+from opsmith.graph.nodes import Value
 from opsmith.ops.checks import MAX_BYTES
 
 MOST_AXES = 32
@@ -51,26 +55,58 @@ def from_bytes(name: str, shape: Sequence[int], dtype: DType, data: bytes) -> np
     return (items.view(np.uint8) != 0 if dtype == BOOL else items).reshape(shape)
 
 
-class ExternalData:
-    """The files in and below a model's folder."""
+def printable(text: str | bytes) -> str:
+    """A model's text, with escapes in place of whatever a terminal would act on."""
+    text = text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
-    def __init__(self, model: Path | None, opened: set[Path]) -> None:
-        """`opened` receives each file that is read."""
-        self.model, self.opened = model, opened
-        self.claimed: Counter[int] = Counter()  # bytes, by inode
 
-    def read(
+class Reading:
+    """A parsed model and the graph that it fills, with its values and all that is unsupported."""
+
+    def __init__(self, model: Any, path: Path | None = None) -> None:
+        self.model, self.path, self.graph = model, path, Graph()
+        self.values: dict[str, Any] = {}
+        self.unsupported: Counter[str] = Counter()
+        self.claimed: Counter[int] = Counter()  # bytes of external data, by inode
+
+    def value(self, name: str) -> Any:
+        if name not in self.values:
+            raise ValueError(f"it is damaged: {name!r} is used, but nothing before defines it")
+        return self.values[name]
+
+    @contextmanager
+    def defining(self, what: str, names: Iterable[str]) -> Iterator[None]:
+        """On a TypeError, note `what` as unsupported and go on with stand-ins for its values."""
+        try:
+            yield
+        except (TypeError, OverflowError) as error:
+            self.unsupported[f"{what} ({error})" if error.args else what] += 1
+            self.values |= {name: self.graph.new_value(Value(name)) for name in names}
+
+    def finish(self) -> Graph:
+        if self.unsupported:
+            counts = sorted(self.unsupported.items())
+            listed = ", ".join(what + f" x{count}" * (count > 1) for what, count in counts)
+            raise ValueError(f"opsmith cannot run {listed}")
+        if not self.graph.outputs:
+            raise ValueError("it is damaged: the graph has no output")
+        return self.graph
+
+    def external(
         self, name: str, shape: Sequence[int], dtype: DType, location: str, offset: int, length: int
     ) -> np.ndarray:
-        """A `length` of 0 means as much as the shape calls for."""
+        """A tensor in or below the model's folder. A `length` of 0 means all that it needs."""
         what = f"the external data of tensor {name!r}, {location!r},"
-        if self.model is None:
+        if self.path is None:
             raise ValueError(f"{what} has no folder to be found in; load the model by its path")
         length = length or math.prod(shape[:MOST_AXES]) * dtype.itemsize
         check_size(name, shape, dtype.itemsize, length)
-        path = Path(os.path.realpath(self.model.parent / location))
+        path = Path(os.path.realpath(self.path.parent / location))
         # A download cache links both the model and its data to files that lie together elsewhere.
-        folders = (self.model.parent.resolve(), self.model.resolve().parent)
+        folders = (self.path.parent.resolve(), self.path.resolve().parent)
         if Path(location).is_absolute() or not any(map(path.is_relative_to, folders)):
             raise ValueError(f"{what} lies outside the model's folder")
         try:
@@ -86,7 +122,7 @@ class ExternalData:
             self.claimed[status.st_ino] += length
             if self.claimed[status.st_ino] > MOST_READS * status.st_size:
                 raise ValueError(f"{what} is smaller than the tensors that are said to lie in it")
-            self.opened.add(path)
+            self.graph.data_files.add(path)
             with path.open("rb") as file:
                 file.seek(offset)
                 return from_bytes(name, shape, dtype, file.read(length))
