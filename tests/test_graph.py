@@ -518,6 +518,13 @@ def test_glue_keeps_the_value_of_a_number_and_of_nan(put):
     assert str(applied("Sign", put(np.float32([-2, np.nan]))).tolist()) == "[-1.0, nan]"
 
 
+@pytest.mark.parametrize("put", [np.asarray, torch.from_numpy])
+def test_the_first_true_or_false_item_of_a_mask_is_found(put):
+    mask = put(np.array([[False, True, True], [True, False, False]]))
+    assert applied("ArgMax", mask, axis=1).tolist() == [1, 0]
+    assert applied("ArgMin", mask, axis=1).tolist() == [0, 1]
+
+
 def of_two(kind, type, x, y, is_constant):
     graph = Graph()
     graph.output(graph.add(type, graph.input("x"), y if is_constant else graph.input("y")))

@@ -118,6 +118,7 @@ def reduce(name: str, x: Tensor, axis: OptionalInts = None, keep_dims: Flag = Fa
 
 
 def arg_extreme(name: str, x: Tensor, axis: Int = 0, keep_dims: Flag = False) -> Tensor:
+    x = cast(x, dtypes.UINT8) if x.dtype == BOOL else x  # PyTorch does not order truth values
     axis = axis_of(axis, x.ndim)
     shape = (*x.shape[:axis], *[1] * keep_dims, *x.shape[axis + 1 :])
     return computed(name, shape, INT64, x, axis, keep_dims)
