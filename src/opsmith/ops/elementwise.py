@@ -32,7 +32,7 @@ def masked_fill(x: Tensor, mask: Mask, value: Fill) -> Lowered:
 def select(condition: Mask, x1: TensorOrNumber, x2: TensorOrNumber) -> Lowered:
     """`x1` where `condition` is true, else `x2`. All three broadcast together."""
     views = [operand for operand in (x1, x2, condition) if isinstance(operand, View)]
-    largest = max(views, key=lambda view: view.size)
+    largest = max(views, key=lambda view: (view.size, view.without_repeats().size))
     out = View.following(largest, broadcast_shape(condition, x1, x2), shared_dtype(x1, x2))
     chosen, _ = converted(x1, out.dtype, "x1")
     other, _ = converted(x2, out.dtype, "x2")

@@ -23,7 +23,7 @@ Prepare = Callable[..., Mapping[str, Any] | None]
 
 def arithmetic(formula: Formula, tensors: Sequence[View], scalars: Iterable[float]) -> Lowered:
     """Apply `formula(*tensors, *scalars)`, computing half types in float32."""
-    largest = max(tensors, key=lambda view: view.size)
+    largest = max(tensors, key=lambda view: (view.size, view.without_repeats().size))
     out = View.following(largest, broadcast_shape(*tensors), largest.dtype)
     constants = (Constant.of(scalar, computed_in(out.dtype)) for scalar in scalars)
     return Lowered(out, Map(formula, out, (*tensors, *constants)))

@@ -94,11 +94,12 @@ def program(
     """
     is_parallel = any(launch.grid > 1 for launch in launches)
     is_brief = all(step.grid == 1 or isinstance(step.grid, Brief) for step in launches)
+    is_long = (is_long or is_parallel) and not all(isinstance(s.grid, Brief) for s in launches)
     worker = address(WORK) if is_parallel else 0
     team = openmp.pytorch_team() if is_parallel and for_pytorch else None
-    guests = (address(HELP_OUT), *team) if team else (0, 0, 0)
+    guests = (address(HELP_OUT), *team) if team else (0,) * 5
     words = [ctypes.addressof(pool), worker, *guests]
-    words += [is_long or is_parallel, is_brief, slack, id(int), len(launches)]
+    words += [is_long, is_brief, slack, id(int), len(launches)]
     for launch in launches:
         words += pack(launch)
     return native.builtin(address(RUN), words)

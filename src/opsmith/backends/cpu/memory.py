@@ -38,10 +38,10 @@ from opsmith.core.dtypes import (
     DType,
     unsigned,
 )
-from opsmith.families.map.cpu import AHEAD_BYTES
+from opsmith.families.cpu import AHEAD_BYTES, LINE_BYTES
 
 UINT16, UINT32 = unsigned(2), unsigned(4)
-LINE = 64  # bytes in a cache line, and in the widest register
+LINE = LINE_BYTES  # also the size of the widest register
 
 
 def stored_as(dtype: DType) -> DType:
@@ -60,8 +60,7 @@ def widen(raw: Any, dtype: DType) -> Any:
         return raw
     if converts_float16() and raw.lanes == 1:
         # LLVM would insert the item into a used register, and wait for that register's last use.
-        signature, item = ir.FunctionType(I32, [I32]), raw.lane(0).to(UINT32)
-        word = builder.get().asm(signature, "", "=r,0", [item.value], side_effect=False)
+        word = opaque(raw.lane(0).to(UINT32)).value
         pair = Block(builder.get().bitcast(word, llvm_type(UINT16, 2)), UINT16, 2)
         return widen(pair, dtype).shuffle([0])
     if converts_float16():
@@ -115,7 +114,9 @@ def store_raw(pointer: Pointer, raw: Block, mask: Any = None) -> None:
 def first(count: Any, lanes: int) -> Any:
     """A mask of the first `count` lanes."""
     count = scalar(count)
-    return constant(range(lanes), INT32) < where(count < lanes, count, lanes)
+    bits = where(count < lanes, (1 << where(count > 0, count, 0)) - 1, -1)
+    own = builder.get().trunc(bits.value, ir.IntType(lanes))
+    return Block(builder.get().bitcast(own, llvm_type(BOOL, lanes)), BOOL, lanes)
 
 
 def whole_or_part(count: Any, lanes: int, access: Callable[[Any], Any]) -> Any:
@@ -142,11 +143,12 @@ def read_each(pointer: Pointer, lanes: int, count: Any, step: Any) -> Block:
     room = stack(items, lanes)
     store_raw(room, items)
     with each(scalar(count)) as i:
-        store_raw(room + i, get_item(pointer, offset_of(i, step)))
+        store_raw(room + opaque(i), get_item(pointer, offset_of(i, step)))
     return load_raw(room, lanes)
 
 
 def write_each(pointer: Pointer, raw: Block, count: Any, step: Any) -> None:
+    """The same for stores. An opaque counter keeps LLVM from choosing those instructions."""
     if count is None:
         for lane in range(raw.lanes):
             store_raw(pointer + offset_of(lane, step), raw.lane(lane))
@@ -154,7 +156,7 @@ def write_each(pointer: Pointer, raw: Block, count: Any, step: Any) -> None:
     room = stack(raw, raw.lanes)
     store_raw(room, raw)
     with each(scalar(count)) as i:
-        store_raw(pointer + offset_of(i, step), get_item(room, i))
+        store_raw(pointer + offset_of(i, step), get_item(room, opaque(i)))
 
 
 @traced
@@ -208,15 +210,24 @@ def load_groups(pointer: Pointer, lanes: int, count: Any, step: int, group: Any,
     return widen(whole_or_part(count if step else None, lanes, access), pointer.dtype)
 
 
+def opaque(integer: Any) -> Any:
+    """No instruction, but LLVM no longer knows where the integer came from."""
+    signature = ir.FunctionType(integer.value.type, [integer.value.type])
+    value = builder.get().asm(signature, "", "=r,0", [integer.value], side_effect=False)
+    return Block(value, integer.dtype)
+
+
 def barrier() -> None:
     """No instruction, but it keeps LLVM from merging the like accesses of two branches."""
     builder.get().asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
 
 
-def stream_raw(pointer: Pointer, raw: Block) -> None:
+def stream_raw(pointer: Pointer, raw: Any) -> None:
     """Store past the caches, which spares reading the lines first. It needs alignment."""
     emit, size = builder.get(), raw.lanes * raw.dtype.itemsize
     alignment = min(LINE, size & -size)
+    if pointer.dtype == FLOAT16:
+        raw |= opaque(scalar(0))  # a store that LLVM knows to be of halves is never streamed
     address: Any = Block(emit.ptrtoint(pointer.value, I64), INT64)
     with emit.if_else((address & alignment - 1 == 0).value) as (aligned, unaligned):
         with aligned:

@@ -33,7 +33,8 @@ class Gather:
         shape, strides = merge_axes(self.out.shape, views)
         _, source, index = (steps[-1] for steps in strides)
         table = self.table()
-        is_reread = self.out.size >= max(4 * table.size, 1 << 18) and table.size
+        fewest = 1 << (18 if target.is_gpu else 11)
+        is_reread = self.out.size >= max(4 * table.size, fewest) and table.size
         if is_reread and not index and source not in (0, 1):
             # Strided rows are slow to read, and each of these would be read several times.
             dense, depth = View.new(table.shape, table.dtype), len(self.strides)

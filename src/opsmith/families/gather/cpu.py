@@ -7,22 +7,15 @@ from typing import TYPE_CHECKING
 
 from opsmith.core.spec import Shape
 from opsmith.core.view import merge_axes
+from opsmith.families.cpu import CACHED_BYTES, LINE_BYTES, as_bytes, shuffled, streams, walk_table
 from opsmith.families.launch import Fixed, Launch, Table, Target, cdiv, launch
-from opsmith.families.map.cpu import (
-    CACHED_BYTES,
-    LINE_BYTES,
-    as_bytes,
-    shuffled,
-    streams,
-    walk_table,
-)
 
 if TYPE_CHECKING:
     from opsmith.families.gather import Gather
 
 
-# A longer row is worth splitting among threads.
-LONGEST_WHOLE_ROW = 1 << 14
+# A longer row is worth splitting among threads, or within the cache is left to the C library.
+LONGEST_WHOLE_ROW, LONGEST_CACHED_ROW = 1 << 14, 1 << 11
 LONGEST_STAGED_ROW = 32
 TINY_TABLE = 2048  # the hardware follows a reader through tables of so many bytes
 BATCH = 512  # points are turned into offsets so many at a time
@@ -32,7 +25,9 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
     size, (_, source, index) = problem.out.dtype.itemsize, strides
     if index[-1]:
         return rows(problem, shape, strides, size, None, target)
-    is_whole = shape[-1] * size <= LONGEST_WHOLE_ROW if source[-1] == 1 else shape[-1] <= 12
+    is_cached = problem.out.buffer.nbytes <= CACHED_BYTES and not target.is_borrowed
+    longest = LONGEST_CACHED_ROW if is_cached else LONGEST_WHOLE_ROW
+    is_whole = shape[-1] * size <= longest if source[-1] == 1 else shape[-1] <= 12
     if is_whole:
         outer = merge_axes(shape[:-1], [s[:-1] for s in strides])
         item_step = None if source[-1] == 1 else source[-1]
@@ -89,7 +84,8 @@ def rows(
     # No prefetcher follows the points around a table. If each row of points has a table of its
     # own, which fits the cache, and reads most of it, the next one is fetched in order meanwhile.
     has_tables = len(shape) > 1 and not source[-1] and problem.source.buffer.span > CACHED_BYTES
-    is_covered = span <= min(CACHED_BYTES, 2 * LINE_BYTES * shape[-1]) and shape[-1] >= 8
+    per_point = 2 * LINE_BYTES if problem.source.buffer.span > 16 * CACHED_BYTES else 48
+    is_covered = span <= min(CACHED_BYTES, per_point * shape[-1]) and shape[-1] >= 8
     sweeps, folded = has_tables and source[-2] and is_covered, None
     has_short_rows = len(shape) > 1 and shape[-1] <= BATCH and not (sweeps and span > TINY_TABLE)
     has_short_rows &= not target.is_borrowed
@@ -105,7 +101,7 @@ def rows(
             chunk=chunk,
             **shared,
         )
-    if has_short_rows and shape[-1] < 48 <= total // 8 and index[-2] == index[-1] * shape[-1]:
+    if has_short_rows and shape[-1] < 128 and total >= 384 and index[-2] == index[-1] * shape[-1]:
         sweeps, folded = False, folding(shape[-1], *source[-2:])
         shape, source = (*shape[:-2], shape[-2] * shape[-1]), (*source[:-2], 0)
         out, index = (*out[:-2], out[-1]), (*index[:-2], index[-1])
@@ -127,8 +123,9 @@ def rows(
         total=total,
         chunk=chunk,
         next_table=source[-2] + sum(min(r, 0) for r in reaches) if sweeps else 0,
-        next_bytes=cdiv(span * lanes, shape[-1]) if sweeps else 0,
+        next_bytes=cdiv(span * lanes, shape[-1]) if sweeps else Fixed(0),
         folded=folded,
+        source_step=source[-1] if source[-1] or target.is_borrowed else None,
         WHOLE=piece == row_bytes,
         PREFETCH=is_far and lanes > 1,
         STREAMS=is_streamed,

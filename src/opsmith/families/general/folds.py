@@ -8,12 +8,12 @@ from opsmith.core.lang import Block, where
 from opsmith.core.spec import dense_strides
 from opsmith.core.view import Constant, View
 from opsmith.families.combiners import MAXIMUM, PRODUCT, WIDE_PRODUCT, Combiner
+from opsmith.families.cpu import ITEM_LANES
 from opsmith.families.general.launches import loosened, portable
 from opsmith.families.general.maps import check_points, located
 from opsmith.families.general.ranks import merge_sort
 from opsmith.families.launch import Fixed, Launch, Launches, Target, cdiv, launch
 from opsmith.families.map import copy, fill
-from opsmith.families.map.cpu import ITEM_LANES
 from opsmith.families.scan import Scan
 from opsmith.families.scan import cpu as cpu_scans
 from opsmith.families.scatter import Scatter

@@ -9,12 +9,14 @@ from opsmith.core.dtypes import BOOL, INT64, limits, widest
 from opsmith.core.lang import Block, identity, where
 from opsmith.core.spec import Shape
 from opsmith.core.view import Constant, View, merge_axes
+from opsmith.families import cpu
 from opsmith.families.coordinates import Coordinates
 from opsmith.families.gather import Gather
 from opsmith.families.gather import cpu as cpu_gathers
 from opsmith.families.general.launches import layouts, loosened, portable
 from opsmith.families.launch import Launch, Launches, Target
-from opsmith.families.map import Check, Map, Position, copy, cpu, fill
+from opsmith.families.map import Check, Map, Position, copy, fill
+from opsmith.families.map.cpu.walks import walk
 from opsmith.families.map.marks import Marks
 from opsmith.families.map.spread import Spread
 
@@ -53,7 +55,7 @@ def map_items(problem: Map, target: Target) -> Launches:
             # Rows this short cost more to start than to walk across.
             shape, *strides = ((*own[:-2], own[-1], own[-2]) for own in (shape, *strides))
         steps = [own[-1] for own in strides]
-        step = cpu.walk(problem.out, shape, strides, problem.arguments(), target, steps)
+        step = walk(problem.out, shape, strides, problem.arguments(), target, steps)
         yield loosened(step, aheads=None)
         return
     if len(operands) > len(OPERANDS):

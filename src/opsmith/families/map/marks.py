@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from opsmith.core.view import Constant, View
+from opsmith.families import cpu
 from opsmith.families.launch import Launches, Target, cdiv, general_variant, launch, vector_items
-from opsmith.families.map import Map, cpu, grouped
+from opsmith.families.map import Map, grouped
 
 SHORTEST_ROW_BYTES, LONG_ROW_BYTES = 128, 1024
 STRETCH_BYTES = 1 << 14

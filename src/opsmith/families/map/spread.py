@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 
 from opsmith.core.view import Constant, View
-from opsmith.families.launch import Launches, Target, general_variant
-from opsmith.families.map import copy, cpu, fill, gpu
+from opsmith.families.cpu import LINE_BYTES, shuffled, streams
+from opsmith.families.launch import Fixed, Launches, Table, Target, general_variant, launch
+from opsmith.families.map import copy, fill, gpu
+
+# Below this, finding where each row of a spread comes from takes longer than writing it twice.
+SHORTEST_SPREAD_ROW = 128
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,8 @@ class Spread:
             if size > 1:
                 axes += merged(axes.pop(), axis) if axes else [axis]
         # A CPU gains from writing once only if the zeros would leave its caches.
-        is_large = cpu.streams(self.out, [source]) and 4 * source.size > self.out.size
-        has_short_rows = len(axes) > 1 and axes[-1].size < cpu.SHORTEST_SPREAD_ROW
+        is_large = streams(self.out, [source]) and 4 * source.size > self.out.size
+        has_short_rows = len(axes) > 1 and axes[-1].size < SHORTEST_SPREAD_ROW
         if source.size == self.out.size:
             yield from copy(source, self.out).tile(target)
         elif not target.is_gpu and (has_short_rows or not is_large):
@@ -49,7 +53,28 @@ class Spread:
             yield from fill(self.out, Constant(0, self.out.dtype)).tile(target)
             yield from copy(source, picked).tile(target)
         else:
-            yield from (gpu if target.is_gpu else cpu).spread(self.out, source, axes, target)
+            yield from (gpu.spread if target.is_gpu else on_cpu)(self.out, source, axes, target)
+
+
+def on_cpu(out: View, source: View, axes: list[Axis], target: Target) -> Launches:
+    *outer, last = axes
+    tasks, chunk = target.share(out.size, 2 * out.dtype.itemsize)
+    yield launch(
+        "map.spread",
+        tasks,
+        out=out,
+        source=source,
+        outer=Table(tuple(word for axis in outer[::-1] for word in vars(axis).values())),
+        size=last.size,
+        start=last.start,
+        step=shuffled(last.step),
+        count=last.count,
+        stride=Fixed(last.stride) if abs(last.stride) == 1 else last.stride,
+        rank=len(outer),
+        total=out.size,
+        chunk=chunk,
+        LANES=LINE_BYTES // out.dtype.itemsize,
+    )
 
 
 def merged(outer: Axis, inner: Axis) -> list[Axis]:

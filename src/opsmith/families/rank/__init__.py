@@ -113,7 +113,13 @@ class InTopK:
     def on_cpu(self, target: Target) -> Launch:
         rows, n = self.scores.shape
         tasks, chunk = target.share(rows, n * self.scores.dtype.itemsize + 64)
-        return launch("rank.count_above", tasks, chunk=chunk, **self.arguments())
+        arguments, (row_stride, step) = self.arguments(), self.scores.strides
+        is_across = 0 < n < 16 or (n and abs(row_stride) == 1 and abs(step) > 3)
+        if is_across and rows >= 16 and n < 2**31 and not target.is_borrowed:
+            scores = as_signed(self.scores), unit(row_stride), step
+            arguments |= {"scores": scores, "k": min(self.k, n)}
+            return launch("rank.count_across", tasks, chunk=chunk, **arguments)
+        return launch("rank.count_above", tasks, chunk=chunk, **arguments)
 
     def arguments(self) -> dict[str, Any]:
         rows, n = self.scores.shape

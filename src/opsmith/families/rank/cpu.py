@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from opsmith.core.dtypes import DType, counter_for
 from opsmith.core.view import View
+from opsmith.families.cpu import shuffled
 from opsmith.families.launch import Launches, Target, cdiv, launch
-from opsmith.families.map.cpu import shuffled
 from opsmith.families.rank.keys import as_signed
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from opsmith.core.dtypes import FLOAT64, FLOATS, INT64, signed
 from opsmith.core.view import Constant, View
 from opsmith.families.combiners import PRODUCT
+from opsmith.families.cpu import LINE_BYTES, shuffled, streams
 from opsmith.families.launch import Fixed, Launch, Launches, Target, cdiv, launch, power_of_two
 from opsmith.families.map import fill
-from opsmith.families.map.cpu import LINE_BYTES, shuffled, streams
 
 if TYPE_CHECKING:
     from opsmith.families.scan import Scan

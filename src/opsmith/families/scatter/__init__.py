@@ -1,14 +1,23 @@
 """The scatter family: out[at[j]] = combine(out[at[j]], updates[j]), in an order that is fixed."""
 
 import math
+from collections.abc import Generator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from opsmith.core.lang import Formula
 from opsmith.core.view import Constant, View, merge_axes
 from opsmith.families.combiners import Combiner
 from opsmith.families.coordinates import Coordinates
-from opsmith.families.launch import Launches, Target, general_variant, stride, unit, vector_items
+from opsmith.families.launch import (
+    Launch,
+    Launches,
+    Target,
+    general_variant,
+    stride,
+    unit,
+    vector_items,
+)
 from opsmith.families.map import copy, fill
 
 
@@ -40,14 +49,18 @@ class Scatter:
             yield from self.at.check(target)
             yield from self.prefill(target)
         elif not has_rows(self.updates, len(self.at.shape)):
-            dense = View.new(self.updates.shape, self.updates.dtype)
-            yield from copy(self.updates, dense).tile(target)
-            yield from replace(self, updates=dense).tile(target)
+            dense = yield from self.with_dense_updates(target)
+            yield from dense.tile(target)
         elif self.base and not self.is_in_place and not has_rows(self.base, len(self.at.bounds)):
             yield from self.prefill(target)
             yield from replace(self, base=self.out).tile(target)
         else:
             yield from target.tilings(__name__).tile(self, target)
+
+    def with_dense_updates(self, target: Target) -> Generator[Launch, None, Self]:
+        dense = View.new(self.updates.shape, self.updates.dtype)
+        yield from copy(self.updates, dense).tile(target)
+        return replace(self, updates=dense)
 
     def prefill(self, target: Target) -> Launches:
         """Give every place the row that it has if no update reaches it."""

@@ -4,8 +4,7 @@ from typing import Any
 
 from opsmith.backends.cpu.blocks import constant, traced
 from opsmith.backends.cpu.memory import first, get_item, load, read_ahead, set_item, store
-from opsmith.backends.cpu.tracing import helper
-from opsmith.backends.cpu.vectors import cast, count_true, first_true, iota, store_marked, where
+from opsmith.backends.cpu.vectors import count_true, first_true, where
 from opsmith.core.dtypes import INT64, unsigned
 
 UINT64 = unsigned(8)
@@ -42,12 +41,15 @@ def resolve(index: Any, axes: Any, wrap: bool = True, read: Any = get_item) -> A
 
 @traced
 def resolve_block(index: Any, axes: Any, wrap: bool, lanes: int, count: Any, step: Any) -> Any:
-    """The same for `count` points that lie `step` apart. Dropped ids are not bad."""
+    """The same for `count` points that lie `step` apart. The other lanes hold a point of zeros."""
     read_ahead(index, lanes, step)
-    offsets, bad = resolve(index, axes, wrap, lambda at, k: load(at + k, lanes, count, step))
-    if not wrap and index.dtype.kind == "i":
-        bad &= offsets >= 0
-    return offsets, bad & first(count, lanes)
+    return resolve(index, axes, wrap, lambda at, k: load(at + k, lanes, count, step))
+
+
+@traced
+def undropped(index: Any, offsets: Any, outside: Any, wrap: bool) -> Any:
+    """The points out of range that are errors, as opposed to negative ids."""
+    return outside if wrap or index.dtype.kind != "i" else outside & (offsets >= 0)
 
 
 @traced
@@ -59,41 +61,6 @@ def report_point(fault: Any, index: Any, axes: Any) -> None:
     report(fault, item, limit)
 
 
-BATCH = 1024
-BATCH_ROOM = BATCH + 64  # for a last whole vector, and for looking ahead
-
-
-@helper
-def list_points(
-    places: Any, rows: Any, index: Any, index_step: int, axes: Any, fault: Any, count: int,
-    owner: int, owners: Any, wrap: bool,
-) -> int:  # fmt: skip
-    """List the places and the numbers of up to a batch of points, and count them: -1 if one is bad.
-
-    Dropped points are left out. So are those of other owners, if `owners` has how many there are
-    and the bits of a place that they ignore. Without `rows`, all are listed.
-    """
-    listed = 0
-    for j in range(0, count, LANES):
-        found, bad = resolve_block(index + j * index_step, axes, wrap, LANES, count - j, index_step)
-        if count_true(bad):
-            report_point(fault, index + (j + first_true(bad)) * index_step, axes)
-            return -1
-        if rows is None:
-            store(places + j, found)
-            listed = count
-        else:
-            wanted = (found >= 0) & first(count - j, LANES)
-            if owners is not None:
-                # Hashing deals out neighbouring places, which are often all the busy ones.
-                mixed = cast(found >> owners[1], iota(1)) * 40503 & 0xFFFF
-                wanted = wanted & (mixed * owners[0] >> 16 == owner)
-            store_marked(places + listed, cast(found, places), wanted)
-            store_marked(rows + listed, iota(LANES) + j, wanted)
-            listed += count_true(wanted)
-    return listed
-
-
 def locate(
     task: int, keys: Any, index: Any, index_step: int, axes: Any, fault: Any, count: int,
     places: int, chunk: int, WRAP: bool,
@@ -102,7 +69,9 @@ def locate(
     for j in range(task * chunk, stop, LANES):
         found, bad = resolve_block(index + j * index_step, axes, WRAP, LANES, stop - j, index_step)
         if count_true(bad):
-            report_point(fault, index + (j + first_true(bad)) * index_step, axes)
-            return
+            bad = undropped(index, found, bad, WRAP) & first(stop - j, LANES)
+            if count_true(bad):
+                report_point(fault, index + (j + first_true(bad)) * index_step, axes)
+                return
         if keys is not None:
             store(keys + j, found if WRAP else where(found < 0, places, found), stop - j)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from opsmith.backends.cpu.blocks import branch, each, traced, where
+from opsmith.backends.cpu.blocks import Pointer, branch, each, joined, scalar, traced, where
 from opsmith.backends.cpu.kernels.coordinates import report_point, resolve, resolve_block
-from opsmith.backends.cpu.kernels.walk import next_row, seek, split
+from opsmith.backends.cpu.kernels.walk import moved, next_plane, row_strides, split
 from opsmith.backends.cpu.memory import (
     LINE,
     copy_items,
@@ -16,6 +16,7 @@ from opsmith.backends.cpu.memory import (
     store,
 )
 from opsmith.backends.cpu.vectors import cast, count_true, first_true, iota
+from opsmith.core.dtypes import unsigned
 from opsmith.families.gather.cpu import BATCH, LONGEST_STAGED_ROW
 
 AHEAD = 16  # rows are asked for this many points ahead
@@ -35,11 +36,20 @@ def copy_pieces(
             prefetch(table + get_item(offsets, j + AHEAD))
         store(target + j * piece, load(table + get_item(offsets, j), piece))
 
+    def pack(start: Any) -> None:
+        """One store for a group takes a sixth less time."""
+        places = [table + get_item(offsets, start + j) for j in range(GROUP)]
+        words = [load(Pointer(place.value, unsigned(piece)), 1) for place in places]
+        store(Pointer((target + start * piece).value, unsigned(piece)), joined(words))
+
     def in_groups() -> None:
         with each((count + GROUP - 1) // GROUP) as group:
             start = where(group * GROUP < count - GROUP, group * GROUP, count - GROUP)
-            for j in range(GROUP):
-                copy(start + j)
+            if piece <= 4 and not prefetches:
+                pack(start)
+            else:
+                for j in range(GROUP):
+                    copy(start + j)
 
     def singly() -> None:
         with each(count) as j:
@@ -51,8 +61,8 @@ def copy_pieces(
 def rows(
     task: int, out: Any, source: Any, index: Any, index_step: int, axes: Any, fault: Any,
     row_bytes: int, item_step: Any, walk_axes: Any, total: int, chunk: int, next_table: int,
-    next_bytes: int, folded: Any, PIECE: int, WHOLE: bool, PREFETCH: bool, STREAMS: bool,
-    STAGES: bool, GROUPS: bool, ALIGNS: bool, LANES: int,
+    next_bytes: int, folded: Any, source_step: Any, PIECE: int, WHOLE: bool, PREFETCH: bool,
+    STREAMS: bool, STAGES: bool, GROUPS: bool, ALIGNS: bool, LANES: int,
 ) -> None:  # fmt: skip
     """Copy `row_bytes` for each point, in pieces of which the last may overlap the one before.
 
@@ -62,14 +72,16 @@ def rows(
     For each vector of points, `next_bytes` more of the table at `next_table` are asked for.
     """
     flat, stop = task * chunk, min(total, (task + 1) * chunk)
-    columns, source_step = walk_axes[0], walk_axes[2]
+    columns = walk_axes[0]
     size = PIECE if WHOLE else row_bytes
     offsets, stage = stack(task, BATCH_ROOM), stack(out, STAGE_ROOM)
+    cursors = origin = out, source, index
+    row_steps, planes = row_strides(walk_axes, origin), scalar(0)
     while flat < stop:
-        cursors, column, rows_left = seek((out, source, index), walk_axes, flat)
+        cursors, column, rows_left, planes = next_plane(origin, cursors, planes, walk_axes, flat)
         while rows_left and flat < stop:
             length = min(columns - column, stop - flat)
-            target, table, points = cursors
+            target, table, points = moved(cursors, walk_axes + 1, column)
             upcoming = table + next_table
             for low in range(0, length, BATCH):
                 high = min(length, low + BATCH + AHEAD * PREFETCH)
@@ -83,7 +95,7 @@ def rows(
                         whole, rest = split(column + low, folded[0])
                         within = load(folded[2] + (rest + j - low), LANES)
                         found = found + within + whole * folded[1]
-                    elif source_step:
+                    elif source_step is not None:
                         found = found + (cast(iota(LANES), found) + j) * source_step
                     store(offsets + (j - low), found)
                     for _ in range(0, next_bytes, LINE):
@@ -105,7 +117,7 @@ def rows(
                         if is_bad:
                             report_point(fault, point, axes)
                             return
-                        row = later = table + (offset + (low + j) * source_step)
+                        row = later = table + (offset + (low + j) * walk_axes[2])
                     if item_step is not None:
                         if PREFETCH:
                             prefetch(later)
@@ -137,7 +149,7 @@ def rows(
                     for done in range(head, staged, LINE):
                         store(goal + done, load(stage + done, LINE), staged - done, 1, True)
                     target = goal + staged
-            cursors = next_row(cursors, walk_axes, column)
+            cursors = moved(cursors, row_steps, 1)
             flat, column, rows_left = flat + length, 0, rows_left - 1
 
 
@@ -158,7 +170,8 @@ def columns(
     for j in range(count, height * count):
         offsets[j] = offsets[j - count] + row_step
     while done < stop:
-        (target, table), row, _ = seek((out, source), walk_axes, done)
+        cursors, row, _, _ = next_plane((out, source), (out, source), scalar(0), walk_axes, done)
+        target, table = moved(cursors, walk_axes + 1, row)
         length = min(walk_axes[0] - row, stop - done)
         done += length
         while length > 0:
@@ -174,10 +187,12 @@ def runs(
 ) -> None:  # fmt: skip
     """Copy runs of items that share a point and lie `step` apart."""
     flat, stop = task * chunk, min(total, (task + 1) * chunk)
+    cursors = origin = out, source, index
+    row_steps, planes = row_strides(walk_axes, origin), scalar(0)
     while flat < stop:
-        cursors, column, rows_left = seek((out, source, index), walk_axes, flat)
+        cursors, column, rows_left, planes = next_plane(origin, cursors, planes, walk_axes, flat)
         while rows_left and flat < stop:
-            target, table, point = cursors
+            target, table, point = moved(cursors, walk_axes + 1, column)
             length = min(walk_axes[0] - column, stop - flat)
             offset, is_bad = resolve(point, axes)
             if is_bad:
@@ -189,5 +204,5 @@ def runs(
                 for done in range(0, length, LANES):
                     items = load(table + (offset + done * step), LANES, length - done, step)
                     store(target + done, items, length - done)
-            cursors = next_row(cursors, walk_axes, column)
+            cursors = moved(cursors, row_steps, 1)
             flat, column, rows_left = flat + length, 0, rows_left - 1

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from opsmith.backends.cpu.blocks import Pointer, constant, traced
+from opsmith.backends.cpu.blocks import Pointer, constant, scalar, traced
 from opsmith.backends.cpu.kernels.coordinates import report
-from opsmith.backends.cpu.kernels.walk import moved, row_strides, seek, split
+from opsmith.backends.cpu.kernels.walk import moved, next_plane, row_strides, split
 from opsmith.backends.cpu.memory import (
     copy_items,
     fill_items,
@@ -82,10 +82,10 @@ def strided(
     STREAMS: bool,
 ) -> None:  # fmt: skip
     flat, stop = task * chunk, min(total, (task + 1) * chunk)
-    columns, row_steps = axes[0], row_strides(axes, steps)
+    row = origin = (out,) + operands
+    columns, row_steps, planes = axes[0], row_strides(axes, row), scalar(0)
     while flat < stop:
-        row, column, rows_left = seek((out,) + operands, axes, flat)
-        row = moved(row, axes + 1, -column)
+        row, column, rows_left, planes = next_plane(origin, row, planes, axes, flat)
         while rows_left and flat < stop:
             done, end = column, min(columns, column + stop - flat)
             length = end
@@ -116,9 +116,10 @@ def short_rows(
 ) -> None:  # fmt: skip
     """A row is one block, unless it goes item by item. `total` and `chunk` count rows."""
     done, stop = task * chunk, min(total, (task + 1) * chunk)
-    columns, row_steps = axes[0], row_strides(axes, steps)
+    row = origin = (out,) + operands
+    columns, row_steps, planes = axes[0], row_strides(axes, row), scalar(0)
     while done < stop:
-        row, _, rows_left = seek((out,) + operands, axes, done * columns)
+        row, _, rows_left, planes = next_plane(origin, row, planes, axes, done * columns)
         for _ in range(min(rows_left, stop - done)):
             for i in range(columns if LANES == 1 else 1):
                 parts = read(row, steps, GROUPS, i, LANES, columns)
@@ -129,11 +130,15 @@ def short_rows(
 
 def long_copies(task: int, out: Any, source: Any, axes: Any, total: int, chunk: int) -> None:
     flat, stop = task * chunk, min(total, (task + 1) * chunk)
+    row = origin = out, source
+    columns, row_steps, planes = axes[0], row_strides(axes, row), scalar(0)
     while flat < stop:
-        row, column, _ = seek((out, source), axes, flat)
-        length = min(axes[0] - column, stop - flat)
-        copy_items(row[0], row[1], length)
-        flat += length
+        row, column, rows_left, planes = next_plane(origin, row, planes, axes, flat)
+        while rows_left and flat < stop:
+            length = min(columns - column, stop - flat)
+            copy_items(row[0] + column, row[1] + column, length)
+            row = moved(row, row_steps, 1)
+            flat, column, rows_left = flat + length, 0, rows_left - 1
 
 
 def long_fill(task: int, out: Any, byte: int, total: int, chunk: int) -> None:

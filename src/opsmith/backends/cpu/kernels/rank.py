@@ -47,6 +47,11 @@ def read_keys(row: Any, step: Any, i: Any, n: Any, key: Any, constants: Any) -> 
     return apply(key, cast(load(row + i * step, LANES, n - i, step), constants[0]), *constants)
 
 
+@traced
+def picked_keys(items: Any, offsets: Any, key: Any, constants: Any) -> Any:
+    return apply(key, cast(load(items, LANES, None, offsets), constants[0]), *constants)
+
+
 @helper
 def count_from(keys: Any, count: int, threshold: int) -> int:
     """How many keys are at least `threshold`, which exceeds the padding after them."""
@@ -266,3 +271,31 @@ def count_above(
                     tail = read_keys(row, step, i, n, KEY, key_constants)
                     above += count_true((tail > own) & first(n - i, LANES))
         out[number] = above < k
+
+
+def count_across(
+    task: int, out: Any, scores: Any, targets: Any, finite: Any, rows: int, n: int, k: int,
+    key_constants: Any, chunk: int, KEY: Any,
+) -> None:  # fmt: skip
+    """The same with a row to each lane."""
+    data, row_stride, step = scores
+    offsets, counts = stack(task, LANES), stack(key_constants[0], LANES)
+    stop = min(rows, (task + 1) * chunk)
+    for low in range(task * chunk, stop, LANES):
+        block, count = data + low * row_stride, min(LANES, stop - low)
+        for lane in range(LANES):
+            row = min(lane, count - 1)
+            target = targets[0][(low + row) * targets[1]]
+            is_inside = 0 <= target < n
+            offsets[lane] = row * row_stride + (target * step if is_inside else 0)
+            counts[lane] = is_inside
+        own = picked_keys(block, offsets, KEY, key_constants)
+        is_fit = (load(counts, LANES) > 0) & (own >= finite[0]) & (own <= finite[1])
+        room = where(is_fit & first(count, LANES), zeros(counts, LANES) + k, 0)
+        for i in range(n):
+            prefetch(block + (i * step + 4 * LANES * row_stride))
+            found = read_keys(block + i * step, row_stride, 0, count, KEY, key_constants)
+            room = where(found > own, room - 1, room)
+            if not count_true(room > 0):
+                break
+        store(out + low, room > 0, count)

@@ -7,7 +7,7 @@ missing or forked-away worker costs only time. A caller that finds the pool busy
 from typing import Any
 
 from opsmith.backends.cpu import layout as at
-from opsmith.backends.cpu.layout import FAULT_WORDS, MAX_SLOTS
+from opsmith.backends.cpu.layout import FAULT_WORDS, JOB_WORDS, MAX_SLOTS
 from opsmith.backends.cpu.memory import stack
 from opsmith.backends.cpu.threads import (
     address_of,
@@ -24,10 +24,9 @@ from opsmith.backends.cpu.tracing import helper
 
 # A worker looks for the next launch for about 100 microseconds before it sleeps.
 IDLE_SPINS = 4000
-# OpenMP waits for every thread, which on a busy machine can take a time slice. A team that was
-# this much slower than one thread would have been is left alone for a while.
-STALL_NANOSECONDS = 500_000
-BARRED_NANOSECONDS = 500_000_000
+# OpenMP waits for every thread, which on a busy machine can take a time slice. Such a stall rests
+# the team for many times as long, less a grace that a stall now and then does not use up.
+STALL_NANOSECONDS, GRACE_NANOSECONDS, REST_PER_STALL = 500_000, 200_000_000, 32
 # A brief program is shared only this soon after the last, since waking a thread takes longer.
 AWAKE_NANOSECONDS = 100_000
 # An object's header ends with its type; an ndarray's data pointer comes next.
@@ -46,11 +45,7 @@ def wait_for(word: Any, value: Any) -> None:
 
 
 @helper
-def claim_tasks(pool: Any, is_caller: bool) -> None:
-    if is_caller:
-        # The first task is always the caller's, whose cache then tends to hold its data.
-        step = words_at(pool[at.JOB_STEP])
-        call(step[at.ENTRY], 0, step + at.ARGUMENTS, pool[at.JOB_SLOTS])
+def claim_tasks(pool: Any) -> None:
     unclaimed = atomic_load(pool + at.UNCLAIMED)
     while unclaimed > 0:
         # The job is read after the claim, which is what keeps it from being replaced.
@@ -70,7 +65,7 @@ def work(seat_address: int, _second: int, _third: int) -> int:
     while atomic_load(pool + at.THREADS) > 0:
         wanted = seat[at.SEAT_NUMBER] < pool[at.THREADS] - 1
         if wanted and atomic_load(pool + at.UNCLAIMED) > 0:
-            claim_tasks(pool, False)
+            claim_tasks(pool)
             idle = 0
         elif wanted and idle < IDLE_SPINS:
             pause()
@@ -84,15 +79,37 @@ def work(seat_address: int, _second: int, _third: int) -> int:
     return 0
 
 
-def help_out(pool_address: int, _second: int, _third: int) -> int:
-    """What each thread of an OpenMP team does. The team may be larger than is wanted."""
-    pool = words_at(pool_address)
-    is_caller = call("PyThread_get_thread_ident") == pool[at.CALLER]
-    if is_caller or atomic_add(pool + at.VACANCIES, -1) > 0:
-        start = nanoseconds()
-        claim_tasks(pool, is_caller)
-        atomic_add(pool + at.WORKED, nanoseconds() - start)
+def help_out(job_address: int, _second: int, _third: int) -> int:
+    """What each thread of an OpenMP team does. The team may be larger than is wanted.
+
+    A thread starts with the task of its own number, since claiming one takes a trip between cores.
+    """
+    job = words_at(job_address)
+    program, step = words_at(job[at.TEAM_PROGRAM]), words_at(job[at.TEAM_STEP])
+    number = task = call(program[at.MEMBER_NUMBER]) & 0xFFFFFFFF
+    members = min(job[at.WANTED], call(program[at.MEMBER_COUNT]) & 0xFFFFFFFF)
+    done = 0
+    while number < members and task < step[at.TASKS]:
+        call(step[at.ENTRY], task, step + at.ARGUMENTS, job[at.TEAM_SLOTS])
+        done += 1
+        task = members + (atomic_add(job + at.CLAIMED, 1) if step[at.TASKS] > members else 0)
+    if number == 0:
+        job[at.ALONE] = (nanoseconds() - job[at.START]) * step[at.TASKS] // done
     return 0
+
+
+@helper
+def run_on_team(program: Any, pool: Any, step: Any, slots: Any) -> None:
+    job, start = stack(pool, JOB_WORDS), nanoseconds()
+    job[at.TEAM_PROGRAM], job[at.TEAM_STEP] = address_of(program), address_of(step)
+    job[at.TEAM_SLOTS], job[at.WANTED] = address_of(slots), pool[at.THREADS]
+    job[at.CLAIMED], job[at.START] = 0, start
+    # The whole team, since OpenMP ends the threads that a smaller one leaves out.
+    call(program[at.TEAM_RUN], program[at.GUEST], job, 0, 0)
+    stall = nanoseconds() - start - job[at.ALONE]
+    if stall > STALL_NANOSECONDS:
+        rested = max(pool[at.TEAM_BARRED_UNTIL], start - GRACE_NANOSECONDS)
+        pool[at.TEAM_BARRED_UNTIL] = rested + min(REST_PER_STALL * stall, 10**9)
 
 
 @helper
@@ -108,25 +125,18 @@ def start_workers(pool: Any, worker: int) -> None:
 
 
 @helper
-def run_together(program: Any, pool: Any, step: Any, slots: Any, on_team: bool) -> None:
+def run_on_workers(pool: Any, step: Any, slots: Any) -> None:
     pool[at.JOB_STEP] = address_of(step)
     pool[at.JOB_SLOTS] = address_of(slots)
     atomic_store(pool + at.UNFINISHED, step[at.TASKS] - 1)
     atomic_store(pool + at.UNCLAIMED, step[at.TASKS] - 1)
-    if on_team:
-        pool[at.VACANCIES], pool[at.WORKED] = pool[at.THREADS] - 1, 0
-        pool[at.CALLER] = call("PyThread_get_thread_ident")
-        start = nanoseconds()
-        # The whole team, since OpenMP ends the threads that a smaller one leaves out.
-        call(program[at.TEAM_RUN], program[at.GUEST], pool, 0, 0)
-        if nanoseconds() - start > pool[at.WORKED] + STALL_NANOSECONDS:
-            pool[at.TEAM_BARRED_UNTIL] = start + BARRED_NANOSECONDS
-    else:
-        for number in range(min(step[at.TASKS], pool[at.THREADS]) - 1):
-            seat = pool + (at.SEATS + at.SEAT_WORDS * number)
-            if seat[at.SEAT_ASLEEP] and atomic_replace(seat + at.SEAT_ASLEEP, 1, 0):
-                call("PyThread_release_lock", seat[at.SEAT_LOCK])
-        claim_tasks(pool, True)
+    for number in range(min(step[at.TASKS], pool[at.THREADS]) - 1):
+        seat = pool + (at.SEATS + at.SEAT_WORDS * number)
+        if seat[at.SEAT_ASLEEP] and atomic_replace(seat + at.SEAT_ASLEEP, 1, 0):
+            call("PyThread_release_lock", seat[at.SEAT_LOCK])
+    # The first task is always the caller's, whose cache then tends to hold its data.
+    call(step[at.ENTRY], 0, step + at.ARGUMENTS, slots)
+    claim_tasks(pool)
     wait_for(pool + at.UNFINISHED, 0)
 
 
@@ -162,7 +172,10 @@ def run(program_object: int, objects_address: int, count: int) -> Any:
         is_split = may_share and step[at.TASKS] > 1 and pool[at.THREADS] > 1
         shared = is_split and atomic_replace(pool + at.BUSY, 0, 1)
         if shared:
-            run_together(program, pool, step, slots, on_team)
+            if on_team:
+                run_on_team(program, pool, step, slots)
+            else:
+                run_on_workers(pool, step, slots)
             atomic_store(pool + at.BUSY, 0)
         # Tasks race to report a fault, so a step that found one runs again, in order.
         if fault[0] or not shared:

@@ -1,34 +1,24 @@
-"""Scatters: through tables of accumulators, through sorted keys, or by overwriting."""
+"""Scatters: through tables of accumulators, through sorted keys, or straight into the result."""
 
 from typing import Any
 
-from opsmith.backends.cpu.blocks import Pointer, branch, traced
-from opsmith.backends.cpu.kernels.coordinates import BATCH, BATCH_ROOM, list_points
-from opsmith.backends.cpu.memory import copy_items, get_item, load, prefetch, stack, store
-from opsmith.backends.cpu.vectors import apply, cast, count_true, iota, spread
+from opsmith.backends.cpu.blocks import branch, scalar, traced
+from opsmith.backends.cpu.kernels.batches import (
+    BATCH,
+    append,
+    columns,
+    list_points,
+    new_batch,
+    read,
+    read_listed,
+    row_of,
+)
+from opsmith.backends.cpu.kernels.coordinates import LANES as POINTS
+from opsmith.backends.cpu.memory import copy_items, first, load, prefetch, stack, store
+from opsmith.backends.cpu.vectors import apply, cast, count_true, spread, where
 from opsmith.core.dtypes import FLOAT64, unsigned
 from opsmith.families.combiners import multiply_finitely
-from opsmith.families.scatter.cpu import WAY_PLACES
-
-
-@traced
-def columns(rows: Any, row: Any, column: Any) -> tuple[Any, Any]:
-    """Where a row's items from `column` on lie: a pointer, and a stride or a table of offsets."""
-    pointer, row_stride, step = rows
-    if isinstance(step, Pointer):
-        return pointer + row * row_stride, step + column
-    return pointer + (row * row_stride + column * step), step
-
-
-@traced
-def from_row(rows: Any, row: Any) -> Any:
-    return rows[0] + row * rows[1], *rows[1:]
-
-
-@traced
-def read(rows: Any, row: Any, column: Any, inner: Any, lanes: int) -> Any:
-    start, step = columns(rows, row, column)
-    return load(start, lanes, inner - column, step)
+from opsmith.families.scatter.cpu.tables import WAY_PLACES
 
 
 def finite_product(a: Any, b: Any) -> Any:
@@ -67,24 +57,11 @@ def ask_for(rows: Any, row: Any, column: Any, lanes: int) -> None:
     prefetch(columns(rows, row, column)[0], lanes + 1)
 
 
-@traced
-def row_list(filters: bool) -> Any:
-    return stack(iota(1), BATCH_ROOM) if filters else None
-
-
-@traced
-def row_at(rows: Any, i: Any) -> Any:
-    return i if rows is None else get_item(rows, i)
-
-
-SHORT_BATCH = 128
-
-
 def accumulate(
     task: int, totals: Any, marks: Any, marks_stride: int, stride: int, updates: Any, index: Any,
     index_step: int, axes: Any, fault: Any, count: int, inner: int, width: int,
-    neutral: Any, key: Any, owners: Any, chunk: int, COMBINE: Any, KEEPS: Any, WRAP: bool,
-    FILTERS: bool, WAYS: int, LANES: int,
+    neutral: Any, key: Any, owners: Any, chunk: int, COMBINE: Any, WRAP: bool, SINGLE: bool,
+    WAYS: int, LANES: int,
 ) -> None:  # fmt: skip
     """Combine one stretch of the updates, in order, into a table whose rows have `width`.
 
@@ -96,28 +73,22 @@ def accumulate(
     if marks is not None:
         for place in range(marks_stride):
             marks[task * marks_stride + place] = 0
-    own, rows = stack(key, BATCH_ROOM), row_list(FILTERS)
+    batch = new_batch(key, updates, owners, WRAP, SINGLE)
     stop = min(count, (task + 1) * chunk)
-    for start in range(task * chunk, stop, SHORT_BATCH):
-        points, length = index + start * index_step, min(SHORT_BATCH, stop - start)
-        found = list_points(own, rows, points, index_step, axes, fault, length, 0, owners, WRAP)
+    for start in range(task * chunk, stop, BATCH):
+        found = list_points(
+            batch, updates, index, index_step, axes, fault, start, stop, 0, owners, WRAP
+        )
         if found < 0:
             return
-        batch = from_row(updates, start)
         for i in range(found):
-            place, j = own[i] + (i & WAYS - 1) * WAY_PLACES, row_at(rows, i)
+            place = batch[0][i] + (i & WAYS - 1) * WAY_PLACES
             if marks is not None:
                 marks[task * marks_stride + place] = 1
             for column in range(0, inner, LANES):
                 total = totals + (place * width + column)
-                before, items = (
-                    load(total, LANES),
-                    cast(read(batch, j, column, inner, LANES), neutral),
-                )
-                # An extreme seldom changes, and its place's next update would wait for the store.
-                if KEEPS is not None and count_true(apply(KEEPS, before, items)):
-                    continue
-                store(total, merged(COMBINE, before, items))
+                items = read_listed(batch, updates, start, i, column, inner, LANES)
+                store(total, merged(COMBINE, load(total, LANES), cast(items, neutral)))
 
 
 def finish(
@@ -184,86 +155,90 @@ def reduce(
 def direct(
     task: int, out: Any, updates: Any, index: Any, index_step: int, axes: Any, fault: Any,
     count: int, key: Any, inner: int, owners: Any, strips: int, width: int, ahead: Any,
-    infinity: Any, MERGE: Any, QUICK: Any, WRAP: bool, FILTERS: bool, COPIES: bool, PADDED: bool,
-    LANES: int,
+    MERGE: Any, WRAP: bool, SINGLE: bool, COPIES: bool, PADDED: bool, ACROSS: bool, LANES: int,
 ) -> None:  # fmt: skip
-    """Merge the updates into the places that this task owns, in order.
-
-    An empty place of an extreme is finite, which must not beat the `infinity` of a place that has
-    nothing else. So if one turns up, the task overwrites its places and merges again.
-    """
+    """Merge the updates into the places that this task owns, in order."""
     owner, strip = divmod(task, strips)
     low, high = (0, 1) if inner == 1 else (strip * width, min(inner, (strip + 1) * width))
-    own, rows = stack(key, BATCH_ROOM), row_list(FILTERS)
-    infinities = 0
-    for turn in range(1 if infinity is None else 3):
-        for start in range(0, count, BATCH):
-            points, length = index + start * index_step, min(BATCH, count - start)
-            found = list_points(
-                own, rows, points, index_step, axes, fault, length, owner, owners, WRAP
-            )
-            if found < 0:
-                return
-            batch = from_row(updates, start)
-            for i in range(found):
-                if COPIES:
-                    source = columns(batch, row_at(rows, i), low)[0]
-                    copy_items(columns(out, own[i], low)[0], source, high - low)
-                    continue
-                for column in range(low, high, LANES):
-                    if ahead is not None:
-                        ask_for(out, own[i + ahead], column, LANES)
-                        if LANES > 1:
-                            ask_for(batch, row_at(rows, i + ahead), column, LANES)
-                    items = read(batch, row_at(rows, i), column, high, LANES)
-                    if infinity is not None:
-                        # Without a NaN among the items, the choice takes one instruction.
-                        if turn == 0 and count_true(apply(QUICK[0], items, infinity)) == LANES:
-                            write(out, own[i], column, high, items, QUICK[1])
-                            continue
-                        infinities += count_true(items == infinity)
-                        if turn == 1:
-                            write(out, own[i], column, high, items, None)
-                    write(out, own[i], column, high, items, MERGE, PADDED)
-        if not infinities:
+    batch = new_batch(key, updates, owners, WRAP, SINGLE)
+    own = batch[0]
+    for start in range(0, count, BATCH):
+        found = list_points(
+            batch, updates, index, index_step, axes, fault, start, count, owner, owners, WRAP
+        )
+        if found < 0:
             return
+        if ACROSS:
+            for column in range(low, high):
+                for i in range(found):
+                    item = read_listed(batch, updates, start, i, column, high, 1)
+                    write(out, own[i], column, high, item, MERGE)
+            continue
+        for i in range(found):
+            if COPIES:
+                source = columns(updates, start + row_of(batch, i), low)[0]
+                copy_items(columns(out, own[i], low)[0], source, high - low)
+                continue
+            for column in range(low, high, LANES):
+                if ahead is not None:
+                    ask_for(out, own[i + ahead], column, LANES)
+                    if LANES > 1:
+                        ask_for(updates, start + row_of(batch, i + ahead), column, LANES)
+                items = read_listed(batch, updates, start, i, column, high, LANES)
+                write(out, own[i], column, high, items, MERGE, PADDED)
 
 
 def widened(
     task: int, out: Any, updates: Any, index: Any, index_step: int, axes: Any, fault: Any,
-    count: int, places: int, key: Any, owners: Any, ahead: Any, totals: Any, hits: Any,
-    blocks: Any, room: int, shift: int, MERGE: Any, WRAP: bool, FILTERS: bool, NARROW_HITS: int,
+    count: int, places: int, key: Any, owners: Any, totals: Any, hits: Any, blocks: Any, room: int,
+    shift: int, MERGE: Any, WRAP: bool, SINGLE: bool, IS_FAR: bool, SPLITS: bool,
+    NARROW_HITS: int,
 ) -> None:  # fmt: skip
-    """The same for single items that need wider totals, which a block of places gets once it has
-    been hit `NARROW_HITS` times."""
-    own, rows = stack(key, BATCH_ROOM), row_list(FILTERS)
+    """The same for single items, with wider totals for a block that has had `NARROW_HITS` hits.
+
+    If it `SPLITS`, those items are first taken out of each batch, which spares mispredictions.
+    """
+    own, _, items = batch = new_batch(key, updates, owners, WRAP, SINGLE)
+    wider, numbers = new_batch(key, updates, owners, WRAP, SINGLE), stack(key, POINTS)
     blocks += task * room
-    listed = 0
+    listed = scalar(0)
     for start in range(0, count, BATCH):
-        points, length = index + start * index_step, min(BATCH, count - start)
-        found = list_points(own, rows, points, index_step, axes, fault, length, task, owners, WRAP)
+        found = list_points(
+            batch, updates, index, index_step, axes, fault, start, count, task, owners, WRAP
+        )
         if found < 0:
             return
-        batch = from_row(updates, start)
-        for i in range(found):
-            place, item = own[i], read(batch, row_at(rows, i), 0, 1, 1)
+        splits = SPLITS and listed > 0
+        narrow, wide = scalar(0) if splits else found, scalar(0)
+        for i in range(0, found if splits else 0, POINTS):
+            exists, at = first(found - i, POINTS), load(own + i, POINTS)
+            store(numbers, where(exists, at >> shift, 0))
+            is_wide = exists & (load(hits, POINTS, None, numbers) > NARROW_HITS)
+            entries = at, None, load(items + i, POINTS)
+            append(wider, wide, entries, is_wide)
+            append(batch, narrow, entries, ~is_wide)
+            narrow, wide = narrow + count_true(exists & ~is_wide), wide + count_true(is_wide)
+        for i in range(narrow):
+            place, item = own[i], load(items + i, 1)
             block = place >> shift
             before = hits[block]
-            if ahead is not None and NARROW_HITS:
-                prefetch(out[0] + own[i + ahead] * out[1])
-            elif ahead is not None:
-                prefetch(totals + own[i + ahead])
+            if IS_FAR:
+                if NARROW_HITS:
+                    prefetch(out[0] + own[i + 32] * out[1])
+                else:
+                    prefetch(totals + own[i + 32])
             if before <= NARROW_HITS:
                 hits[block] = before + 1
                 if before < NARROW_HITS:
-                    target = out[0] + place * out[1]
-                    store(target, apply(MERGE, load(target, 1), item))
+                    write(out, place, 0, 1, item, MERGE)
                     continue
                 blocks[listed] = block
                 listed += 1
                 for low in range(block << shift, min(places, block + 1 << shift), 16):
                     store(totals + low, load(out[0] + low * out[1], 16, places - low, out[1]))
-            store(totals + place, merged(MERGE, load(totals + place, 1), cast(item, totals)))
+            write((totals, 1, 1), place, 0, 1, cast(item, totals), MERGE)
+        for i in range(wide):
+            write((totals, 1, 1), wider[0][i], 0, 1, cast(load(wider[2] + i, 1), totals), MERGE)
     for i in range(listed):
         for low in range(blocks[i] << shift, min(places, blocks[i] + 1 << shift), 16):
             store(out[0] + low * out[1], load(totals + low, 16), places - low, out[1])

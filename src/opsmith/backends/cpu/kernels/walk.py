@@ -29,23 +29,24 @@ def split(number: Any, size: Any) -> Any:
 
 
 @helper
-def seek(origin: Any, axes: Any, flat: int) -> Any:
-    """The cursors at item `flat`, its column, and how many rows its plane has left."""
+def next_plane(origin: Any, row: Any, planes_left: int, axes: Any, flat: int) -> Any:
+    """The start of item `flat`'s row, its column, and the rows and planes left in the next axes.
+
+    While there are planes left, `row` stands just past the last one, which spares the divisions.
+    """
+    width = len(origin) + 1
+    rows, planes = axes + width, axes + 2 * width
+    if planes_left:
+        return moved(moved(row, rows + 1, -rows[0]), planes + 1, 1), 0, rows[0], planes_left - 1
     rest, column = split(flat, axes[0])
-    cursors = moved(origin, axes + 1, column)
-    axis = axes + (len(origin) + 1)
-    rows_left = axis[0] - split(rest, axis[0])[1]
-    while rest:
-        rest, position = split(rest, axis[0])
-        cursors = moved(cursors, axis + 1, position)
-        axis += len(origin) + 1
-    return cursors, column, rows_left
-
-
-@traced
-def next_row(cursors: Any, axes: Any, column: Any) -> Any:
-    """The cursors at the start of the row after the one in which they stand at `column`."""
-    return moved(moved(cursors, axes + 1, -column), axes + (len(cursors) + 2), 1)
+    plane, position = split(rest, rows[0])
+    row, rows_left = moved(origin, rows + 1, position), rows[0] - position
+    planes_left = planes[0] - 1 - split(plane, planes[0])[1]
+    while plane:
+        plane, position = split(plane, planes[0])
+        row = moved(row, planes + 1, position)
+        planes += width
+    return row, column, rows_left, planes_left
 
 
 @traced

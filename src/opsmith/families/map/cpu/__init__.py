@@ -4,76 +4,41 @@ A kernel walks runs along the innermost axis. Tiling chooses the runs, so that v
 and each cache line is fetched once.
 """
 
-from __future__ import annotations
-
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from opsmith.core.dtypes import UINT8, unsigned
-from opsmith.core.lang import COSTLY, identity
+from opsmith.core.dtypes import unsigned
+from opsmith.core.lang import identity
 from opsmith.core.spec import Shape
-from opsmith.core.view import Constant, View, merge_axes
-from opsmith.families.launch import (
-    Fixed,
-    Launch,
-    Launches,
-    Table,
-    Target,
-    cdiv,
-    launch,
-    power_of_two,
+from opsmith.core.view import View, merge_axes
+from opsmith.families.cpu import (
+    ITEM_LANES,
+    LINE_BYTES,
+    SHUFFLED_STEPS,
+    as_bytes,
+    repeated_byte,
+    shuffled,
+    streams,
 )
+from opsmith.families.launch import Fixed, Launch, Launches, Table, Target, cdiv, launch
+from opsmith.families.map.cpu.walks import copying, is_costly, long_copies, short_rows, walk
 
-if TYPE_CHECKING:
-    from opsmith.families.map.spread import Axis
-
-LINE_BYTES = 64
-CACHED_BYTES = 1 << 19  # this much stays in the cache of one core
-AHEAD_BYTES = 1 << 13  # how far ahead of a steady reader memory is asked for
-# A result has left the caches by the time that it is read, if with its inputs it is this large.
-STREAMED_BYTES = 32 << 20
-# A kernel reads these strides with wide loads and shuffles.
-SHUFFLED_STEPS = (-2, -1, 0, 1, 2, 3)
 LONGEST_GROUP = 4
-SHORT_ROW_BYTES, LONG_ROW_BYTES = 256, 1 << 14
+SHORT_ROW_BYTES = 256
+REPEATED_BYTES = 1 << 13  # a short row that is repeated is first made this long
 # The most items in a run that is made of short axes, or that crosses the rows of an operand.
 RUN = 256
-ITEM_LANES = 16  # of a vector that is read item by item
-# Below this, finding where each row of a spread comes from takes longer than writing it twice.
-SHORTEST_SPREAD_ROW = 128
-
-
-def walk_table(shape: Shape, strides: list[Shape]) -> Table:
-    """What the CPU's `walk` reads: for each axis, innermost first, its length and its strides."""
-    axes = [(size, *steps) for size, *steps in zip(shape, *strides, strict=True)][::-1]
-    padding = [(1, *[0] * len(strides))] * (2 - len(axes))
-    return Table(tuple(word for axis in axes + padding for word in axis))
-
-
-def streams(out: View, inputs: Sequence[Any] | None = None) -> bool:
-    """Whether to write a result past the caches. By default, as much is read as is written."""
-    written = out.buffer.nbytes
-    read = sum(x.buffer.span for x in inputs or [out] if isinstance(x, View))
-    return written + min(read, written) >= STREAMED_BYTES
-
-
-def repeated_byte(value: Any, out: View) -> int | None:
-    """The byte that the C library would fill `out` with to give it `value`, if there is one."""
-    if not isinstance(value, Constant) or value.dtype != out.dtype:
-        return None
-    first, *rest = value.pattern.to_bytes(out.dtype.itemsize)
-    return first if all(byte == first for byte in rest) else None
-
-
-def shuffled(step: int) -> int | Fixed:
-    return Fixed(step) if step in SHUFFLED_STEPS else step
 
 
 def tile(
     out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any], target: Target
 ) -> Launches:
+    if split := many_short_repeats(out, shape, strides, shared):
+        for part in blocked(out, shape, strides, shared, *split):
+            yield from tile(*part, target)
+        return
     shape, strides, shared = yield from without_slow_repeats(shape, strides, shared, target)
     out, shape, strides, shared = in_wider_items(out, shape, strides, shared)
     inner, size = shape[-1], out.dtype.itemsize
@@ -99,7 +64,7 @@ def tile(
         yield walk(out, shape[:-1], outer, shared, target, steps, groups)
     elif has_short_rows(out, shape, strides, shared):
         yield short_rows(out, shape, strides, shared, target)
-    elif is_short(shape, strides):
+    elif is_short(shape, strides, shared):
         axis = max((a for a in range(len(shape)) if math.prod(shape[a:]) >= RUN // 4), default=0)
         yield from in_blocks(out, shape, strides, axis, shared, target)
     elif crossing_axis(strides, size) is not None:
@@ -108,18 +73,40 @@ def tile(
         yield walk(out, shape, strides, shared, target)
 
 
-def is_costly(shared: dict[str, Any]) -> bool:
-    return bool(COSTLY.intersection(shared["FORMULA"].__code__.co_names))
+def blocked(
+    out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any], axis: int, block: int
+) -> Iterator[tuple[View, Shape, list[Shape], dict[str, Any]]]:
+    """The same map with `axis` as two, of which the inner has `block` items; then what is left."""
+    blocks, rest = divmod(shape[axis], block)
+    split = [(*s[:axis], s[axis] * block, *s[axis:]) for s in strides]
+    for start, count, length in [(0, blocks, block), (blocks * block, 1, rest)][: 1 + bool(rest)]:
+        cursors = zip((out, *shared["operands"]), strides, strict=True)
+        first, *others = (moved(cursor, start * s[axis]) for cursor, s in cursors)
+        sizes = (*shape[:axis], count, length, *shape[axis + 1 :])
+        yield first, sizes, split, shared | {"operands": tuple(others)}
 
 
-def copying(source: Any) -> dict[str, Any]:
-    return {
-        "operands": (source,),
-        "FORMULA": identity,
-        "IS_BAD": None,
-        "limits": None,
-        "fault": None,
-    }
+def moved(cursor: Any, items: int) -> Any:
+    if isinstance(cursor, View):
+        return replace(cursor, offset=cursor.offset + items)
+    return cursor + items if isinstance(cursor, int) else cursor
+
+
+def long_axis(shape: Shape, size: int) -> int:
+    """The innermost axis that, with those after it, is more than a short row."""
+    long = (a for a in range(len(shape)) if math.prod(shape[a:]) * size >= SHORT_ROW_BYTES)
+    return max(long, default=0)
+
+
+def many_short_repeats(
+    out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any]
+) -> tuple[int, int] | None:
+    """An axis along which a copy repeats a short row, and how many repeats make a long one."""
+    axis = long_axis(shape, out.dtype.itemsize)
+    block = cdiv(REPEATED_BYTES, math.prod(shape[axis + 1 :]) * out.dtype.itemsize)
+    is_copy = shared["FORMULA"] is identity and isinstance(shared["operands"][0], View)
+    is_repeat = is_copy and axis < len(shape) - 1 and not strides[1][axis]
+    return (axis, block) if is_repeat and shape[axis] >= 8 * block else None
 
 
 def without_slow_repeats(
@@ -135,8 +122,7 @@ def without_slow_repeats(
         is_copy = shared["FORMULA"] is identity
         if is_copy and shape[-1] * size < SHORT_ROW_BYTES and total >= 1 << 14:
             # Short rows are slow too, so the copy takes in the repeats that make them long.
-            long = (a for a in range(len(shape)) if math.prod(shape[a:]) * size >= SHORT_ROW_BYTES)
-            cut = max(long, default=0)
+            cut = long_axis(shape, size)
             choices.insert(0, (*own[:cut], *shape[cut:]))
         if own := next((c for c in choices if total >= max(3 * math.prod(c), 1 << 12)), ()):
             dense = View.new(own, operand.dtype)
@@ -170,7 +156,9 @@ def in_wider_items(
 
 
 def is_long_copy(out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any]) -> bool:
-    is_long = shape[-1] * out.dtype.itemsize >= LONG_ROW_BYTES
+    is_long = shape[-1] * out.dtype.itemsize > LINE_BYTES
+    if len(shape) > 1 and has_short_rows(out, shape, strides, shared):
+        return False
     return is_long and copies_rows(out, strides, shared) and not streams(out, shared["operands"])
 
 
@@ -181,24 +169,9 @@ def filling_byte(out: View, strides: list[Shape], shared: dict[str, Any]) -> int
     return repeated_byte(source, out) if is_fill and is_dense else None
 
 
-def long_copies(
-    out: View, shape: Shape, strides: list[Shape], source: View, target: Target
-) -> Launch:
-    size = out.dtype.itemsize
-    shape = (*shape[:-1], shape[-1] * size)
-    axes = walk_table(shape, [(*(step * size for step in s[:-1]), 1) for s in strides])
-    tasks, chunk = target.share(math.prod(shape), 2)
-    ends = {"out": as_bytes(out), "source": as_bytes(source)}
-    return launch("map.long_copies", tasks, axes=axes, total=math.prod(shape), chunk=chunk, **ends)
-
-
-def as_bytes(view: View) -> View:
-    return View(view.buffer, UINT8, (), (), view.offset * view.dtype.itemsize)
-
-
 def has_short_rows(out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any]) -> bool:
     inner, size = shape[-1], out.dtype.itemsize
-    if shared["IS_BAD"] or is_costly(shared) or shape[-2] < 4 or inner > 64:
+    if shared["IS_BAD"] or is_costly(shared) or inner > 64:
         return False
     if all(s[-1] in SHUFFLED_STEPS for s in strides):
         return inner > 2 and inner * size <= (LINE_BYTES if streams(out) else SHORT_ROW_BYTES)
@@ -206,37 +179,12 @@ def has_short_rows(out: View, shape: Shape, strides: list[Shape], shared: dict[s
     return shared["FORMULA"] is identity and inner >= 8 and crossing_axis(strides, size) is None
 
 
-def short_rows(
-    out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any], target: Target
-) -> Launch:
-    rows, size = math.prod(shape[:-1]), out.dtype.itemsize
-    steps = tuple(shuffled(s[-1]) for s in strides)
-    by_item = not all(isinstance(step, Fixed) for step in steps)
-    tasks, chunk = target.share(rows, max(shape[-1] * (16 if by_item else 2 * size), LINE_BYTES))
-    return launch(
-        "map.short_rows",
-        tasks,
-        out=out,
-        operands=shared["operands"],
-        steps=steps,
-        axes=walk_table(shape, strides),
-        total=rows,
-        chunk=chunk,
-        FORMULA=shared["FORMULA"],
-        GROUPS=((0,),) * len(strides),
-        LANES=1 if by_item else max(16 // size, power_of_two(shape[-1])),
-    )
-
-
-def number_offsets(out: View, strides: Shape, target: Target) -> Launches:
-    """Fill `out` with the offsets that its items would have under other strides."""
-    yield walk(out, out.shape, [out.strides, strides], copying(0), target)
-
-
-def is_short(shape: Shape, strides: list[Shape]) -> bool:
+def is_short(shape: Shape, strides: list[Shape], shared: dict[str, Any]) -> bool:
     """Whether rows cost more to start than their items would cost to read one by one."""
     if any(s[-1] not in SHUFFLED_STEPS for s in strides) or strides[0][-1] != 1:
         return shape[-1] < 32
+    if is_costly(shared) and 2 * (-shape[-1] % ITEM_LANES) > shape[-1]:  # many lanes would idle
+        return True
     return shape[-1] <= 6 or (len(shape) > 2 and shape[-1] * shape[-2] < 48)
 
 
@@ -254,16 +202,12 @@ def in_blocks(
 ) -> Launches:
     """Walk runs made of a block of `axis` and all of the axes after it."""
     block = min(shape[axis], RUN // math.prod(shape[axis + 1 :]))
-    blocks, rest = divmod(shape[axis], block)
-    for start, count, length in ((0, blocks, block), (blocks * block, 1, rest)):
-        if not length:
-            continue
-        run = (length, *shape[axis + 1 :])
+    for first, whole, split, part in blocked(out, shape, strides, shared, axis, block):
+        run = whole[axis + 1 :]
         steps = [run_step(run, s[axis:]) for s in strides]
         # The run's own strides are its steps; a table leaves its cursor where it is.
         own = [0 if isinstance(t, Table) else s[-1] for s, t in zip(strides, steps, strict=True)]
-        sizes = [*shape[:axis], count]
-        outer = [[*s[:axis], s[axis] * block] for s in strides]
+        sizes, *outer = (list(values[: axis + 1]) for values in (whole, *split))
         spans = [max(s[axis:], key=abs) for s in strides]
         near = crossing_axis(
             [(*s, n) for s, n in zip(outer, spans, strict=True)], out.dtype.itemsize
@@ -272,15 +216,11 @@ def in_blocks(
             for values in (sizes, *outer):
                 values.append(values.pop(near))
         merged, between = merge_axes(tuple(sizes), [tuple(s) for s in outer])
-        first, *others = (
-            moved(cursor, start * s[axis])
-            for cursor, s in zip((out, *shared["operands"]), strides, strict=True)
-        )
         yield walk(
             first,
             (*merged, math.prod(run)),
             [(*s, step) for s, step in zip(between, own, strict=True)],
-            shared | {"operands": tuple(others), "STREAMS": False},
+            part | {"STREAMS": False},
             target,
             steps,
         )
@@ -294,79 +234,3 @@ def run_step(run: Shape, strides: Shape) -> int | Fixed | Table:
     for size, step in zip(run, strides, strict=True):
         offsets = [offset + i * step for offset in offsets for i in range(size)]
     return Table((*offsets, *[0] * ITEM_LANES))  # so that the last vector needs no mask
-
-
-def moved(cursor: Any, items: int) -> Any:
-    if isinstance(cursor, View):
-        return replace(cursor, offset=cursor.offset + items)
-    return cursor + items if isinstance(cursor, int) else cursor
-
-
-def ahead(shape: Shape, strides: Shape, size: int) -> int:
-    """The distance to the item of an operand that is read about `AHEAD_BYTES` later."""
-    step_bytes = max(1, abs(strides[-1]) * size)
-    row_bytes = max(LINE_BYTES, shape[-1] * step_bytes)
-    if len(shape) == 1 or row_bytes > 4 * AHEAD_BYTES:
-        return AHEAD_BYTES // step_bytes * strides[-1]
-    return cdiv(AHEAD_BYTES, row_bytes) * strides[-2]
-
-
-def walk(
-    out: View,
-    shape: Shape,
-    strides: list[Shape],
-    shared: dict[str, Any],
-    target: Target,
-    steps: list[Any] | None = None,
-    groups: list[Shape] | None = None,
-) -> Launch:
-    """One launch over `shape`, whose last axis is walked by `steps` if they are given."""
-    size, total = out.dtype.itemsize, math.prod(shape)
-    steps = steps or [shuffled(s[-1]) for s in strides]
-    groups = groups or [(0,)] * len(strides)
-    by_item = not all(isinstance(step, Fixed) for step in steps)
-    # An item costs as much as moving this many bytes.
-    cost = 80 if is_costly(shared) else max(2 * size, 24 * by_item)
-    tasks, chunk = target.share(total, cost * len(groups[0]))
-    is_plain = steps[0] == Fixed(1) and len(groups[0]) == 1
-    is_large = out.buffer.nbytes > 2 * CACHED_BYTES
-    is_long = shape[-1] * len(groups[0]) * size >= 16 * LINE_BYTES
-    arguments = {
-        "STREAMS": streams(out, shared["operands"]) and is_long and not by_item,
-        "LANES": ITEM_LANES if by_item or shape[-1] <= 16 else max(16, LINE_BYTES // size),
-        **shared,
-    }
-    return launch(
-        "map.strided",
-        tasks,
-        out=out,
-        steps=tuple(steps),
-        GROUPS=tuple(groups),
-        axes=walk_table(shape, strides),
-        total=total,
-        chunk=chunk,
-        aheads=tuple(ahead(shape, s, size) for s in strides[1:]) if is_large else None,
-        aligns=int(is_plain and is_long),
-        **arguments,
-    )
-
-
-def spread(out: View, source: View, axes: list[Axis], target: Target) -> Launches:
-    *outer, last = axes
-    tasks, chunk = target.share(out.size, 2 * out.dtype.itemsize)
-    yield launch(
-        "map.spread",
-        tasks,
-        out=out,
-        source=source,
-        outer=Table(tuple(word for axis in outer[::-1] for word in vars(axis).values())),
-        size=last.size,
-        start=last.start,
-        step=shuffled(last.step),
-        count=last.count,
-        stride=Fixed(last.stride) if abs(last.stride) == 1 else last.stride,
-        rank=len(outer),
-        total=out.size,
-        chunk=chunk,
-        LANES=LINE_BYTES // out.dtype.itemsize,
-    )
