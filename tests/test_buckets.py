@@ -1,4 +1,4 @@
-"""The GPU's sums in shared memory keep each place's digits, whatever its neighbours hold."""
+"""The GPU's buckets: each sum keeps its digits, and a bucket may outgrow shared memory."""
 
 import math
 
@@ -73,3 +73,16 @@ def test_a_bucket_with_more_places_than_cells_is_summed_in_parts():
     ids = (rounds * last.grid + -scrambled % last.grid << GROUP_BITS) + members
     totals = run("unsorted_segment_sum", x, ids, places)
     assert np.array_equal(totals, np.bincount(ids, x, places))
+
+
+@needs_gpu
+@pytest.mark.parametrize("count", [3_000_000, 20_000_000])  # items are fetched, or dealt
+def test_an_update_with_more_places_than_cells_goes_range_by_range(count):
+    rng, places = np.random.default_rng(2), 39_999_999
+    ids, v = rng.integers(0, places, count), rng.integers(1, 256, count, np.uint8)
+    expected = np.zeros(places, np.uint8)
+    last = plan_call(TARGET, "inplace_update", expected, ids, v)[0].launches[-1]
+    assert last.arguments["ranges"] > 1
+    result = named("cuda").call("inplace_update", expected.copy(), ids, v)
+    expected[ids] = v
+    assert np.array_equal(result, expected)

@@ -1,9 +1,10 @@
 """The map family: out[i] = formula(a[i], b[i], ...) over strided, broadcast views."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from opsmith.core.dtypes import DType
 from opsmith.core.lang import Formula, identity
 from opsmith.core.spec import Shape, dense_strides
 from opsmith.core.view import Constant, View, merge_axes
@@ -80,6 +81,13 @@ def copy(source: View, out: View) -> Map:
 
 def fill(out: View, value: Constant) -> Map:
     return Map(identity, out.bits(), (value.bits(),))
+
+
+def zeroed(shape: Sequence[int], dtype: DType, target: Target) -> Generator[Launch, None, View]:
+    """Workspace that starts as zeros."""
+    view = View.new(shape, dtype)
+    yield from fill(view, Constant(0, dtype)).tile(target)
+    return view
 
 
 def grouped(view: View, target: Target, *cuts: int) -> Generator[Launch, None, View]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from dataclasses import astuple
+from operator import mul
 from typing import TYPE_CHECKING, Any
 
 from opsmith.core.spec import Shape, dense_strides
@@ -118,9 +120,7 @@ def tile(
                 return transposing(out, shape, strides, shared, nearby[-1])
 
     width = group_width(shape[-1], out) if len(shape) > 1 else 1
-    groups = (
-        min(PROGRAM_BYTES // out.dtype.itemsize, 2048 if width == 1 else PROGRAM_BYTES) // width
-    )
+    groups = min(PROGRAM_BYTES // out.dtype.itemsize // width, 2048)
     is_repeated = any(
         isinstance(operand, View) and not steps[0] and operand.buffer.nbytes >= REPEATED_BYTES
         for operand, steps in zip(shared["operands"], strides[1:], strict=True)
@@ -142,19 +142,34 @@ def tile(
 
 
 def spread(out: View, source: View, axes: list[Axis], target: Target) -> Launches:
-    width = group_width(axes[-1].size, out)
-    groups = min(PROGRAM_BYTES // out.dtype.itemsize, 2048) // width
-    sizes = [axes[-1].size // width, *(axis.size for axis in axes[-2::-1])]
-    yield launch(
-        "map.spread",
-        cdiv(out.size // width, groups),
-        out=out,
-        source=source,
-        axes=tuple(
+    def layout(width: int) -> tuple[Any, ...]:
+        sizes = [axes[-1].size // width, *(axis.size for axis in axes[-2::-1])]
+        return tuple(
             (divisor(size), axis.start, divisor(axis.step), axis.count, axis.stride)
             for size, axis in zip(sizes, axes[::-1], strict=True)
-        ),
-        total=out.size // width,
-        GROUPS=groups,
-        WIDTH=width,
+        )
+
+    width, stretch = group_width(axes[-1].size, out), PROGRAM_BYTES // out.dtype.itemsize
+    # Dividing for each axis of each single item would take longer than writing it.
+    if width > 1 or 2 * len(axes) < out.dtype.itemsize:
+        groups = min(stretch, 2048) // width
+        sizes = {"total": out.size // width, "GROUPS": groups, "WIDTH": width}
+        grid = cdiv(out.size // width, groups)
+        yield launch("spread.pull", grid, out=out, source=source, axes=layout(width), **sizes)
+        return
+    sizes_out, starts, steps, counts, strides = zip(*map(astuple, axes), strict=True)
+    dense = dense_strides(sizes_out)
+    yield launch(
+        "spread.push",
+        cdiv(out.size, stretch),
+        out=out,
+        source=source.unaligned(),
+        axes=layout(1),
+        origin=sum(map(mul, starts, dense)),
+        out_strides=wrapping(counts, tuple(map(mul, steps, dense)), 1),
+        strides=wrapping(counts, strides, 1),
+        divisors=wrap_divisors(counts, 1),
+        total=out.size,
+        STRETCH=stretch,
+        BLOCK=512,
     )

@@ -21,7 +21,7 @@ from opsmith.families.launch import (
     power_of_two,
     vector_items,
 )
-from opsmith.families.map import Map, fill
+from opsmith.families.map import Map, zeroed
 from opsmith.families.rank.keys import as_signed, ascending
 
 if TYPE_CHECKING:
@@ -130,14 +130,13 @@ def descend(problem: TopK, target: Target) -> Launches:
     warps = min(16, max(1, winners * group // 512))
     if winners > MOST_PAIRED:
         warps = min(warps, winners // 32)
+    # With more rows than multiprocessors, two programs must fit on each.
+    is_tight = warps == 16 and rows > target.cores and problem.x.dtype.itemsize < 8
     yield launch(
         "rank.descend",
         rows,
         warps=warps,
-        # With more rows than multiprocessors, two programs must fit on each.
-        registers=64
-        if warps == 16 and rows > target.cores and problem.x.dtype.itemsize < 8
-        else None,
+        registers=64 if is_tight else None,
         values=as_signed(problem.values),
         indices=problem.indices,
         k=problem.k,
@@ -164,10 +163,9 @@ def radix_select(problem: TopK, target: Target) -> Launches:
     bits = 11 if problem.x.dtype.itemsize > 2 else 8
     digits = cdiv(8 * problem.x.dtype.itemsize, bits)
     parts, length = split(rows, n, 4 * TILE, target)
-    counts = View.new([rows, digits << bits], counter_for(n))
+    counts = yield from zeroed([rows, digits << bits], counter_for(n), target)
     arguments |= {"counts": counts, "k": problem.k, "parts": parts, "length": length}
     arguments |= {"digits": digits, "BITS": bits}
-    yield from fill(counts, Constant(0, counts.dtype)).tile(target)
     for digit in range(digits):
         yield launch("radix_select.count_digit", rows * parts, digit=digit, BLOCK=TILE, **arguments)
     arguments["tallies"] = View.new([rows, 2, parts], counts.dtype)
@@ -197,7 +195,6 @@ def count_above(problem: InTopK, arguments: dict[str, Any], target: Target) -> L
         arguments |= {"parts": Fixed(1), "length": arguments["n"]}
         yield launch("rank.count_above", cdiv(rows, each), counts=None, **arguments)
         return
-    counts = View.new([rows], INT64)
-    yield from fill(counts, Constant(0, INT64)).tile(target)
+    counts = yield from zeroed([rows], INT64, target)
     yield launch("rank.count_above", cdiv(rows, each) * parts, counts=counts, **arguments)
     yield from Map(is_less, problem.out, (counts, Constant(problem.k, INT64))).tile(target)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opsmith.core.dtypes import INT64
-from opsmith.core.view import Constant, View
+from opsmith.core.view import View
 from opsmith.families.launch import (
     Fixed,
     Launches,
@@ -18,7 +18,7 @@ from opsmith.families.launch import (
     unit,
     vector_items,
 )
-from opsmith.families.map import copy, fill
+from opsmith.families.map import copy, zeroed
 
 if TYPE_CHECKING:
     from opsmith.families.scan import Scan
@@ -84,8 +84,7 @@ def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
         chain_words = (count + count // (fan - 1)) * columns
         # Up to two words for a value, and one more for an exponent.
         words = 3 if scan.multiplies_floats else max(1, size // 4)
-        links = View.new([words, strips * chain_words], INT64)
-        yield from fill(links, Constant(0, INT64)).tile(target)
+        links = yield from zeroed([words, strips * chain_words], INT64, target)
         chain = (links, links.shape[1], chain_words)
         if x.size * size > 4 * AHEAD_BYTES:
             ahead = AHEAD_BYTES // (items * columns * size)
@@ -93,12 +92,8 @@ def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
     def strides(view: View) -> tuple[Any, ...]:
         first, step, last = view.strides
         across = unit(last) if inner > 1 else Fixed(0)
-        return (
-            view,
-            multiple(first, vector),
-            Fixed(-1) if step == -1 else stride(step, vector),
-            across,
-        )
+        along = Fixed(-1) if step == -1 else stride(step, vector)
+        return view, multiple(first, vector), along, across
 
     yield launch(
         "scan.tiles",

@@ -1,8 +1,9 @@
-"""Sums of floats into many places, in two launches and with no sort.
+"""Scatters of narrow rows into many places, in two launches and with no sort.
 
-The items of the output are dealt to 2**bits buckets in groups of neighbours, and numbered within
-their bucket by slot. `deal` orders each chunk of the updates by bucket, and `collect` sums one
-bucket's share of every chunk. Timing decides the order of the terms, which `cells` hides.
+The output is dealt to 2**bits buckets in groups of neighbours, and numbered within its bucket by
+slot. `deal` orders each chunk of the updates by bucket. A program of the second launch then reads
+one bucket's share of every chunk: `collect` here, or `overwrite.keep_last`. Timing decides the
+order within a share, which neither lets show.
 """
 
 import triton
@@ -10,7 +11,7 @@ import triton.language as tl
 
 from opsmith.backends.gpu import ptx
 from opsmith.backends.gpu.kernels import cells
-from opsmith.backends.gpu.kernels.coordinates import GOLDEN, check, last_alike, resolve
+from opsmith.backends.gpu.kernels.coordinates import check, last_alike, resolve, scrambled
 from opsmith.backends.gpu.kernels.rows import item_at, read, row_and_column, settle
 from opsmith.backends.gpu.language import Block, Const, as_integer, program
 
@@ -18,8 +19,18 @@ MOST_PROBES = tl.constexpr(64)
 
 
 @triton.jit
-def scrambled(x: Block) -> Block:
-    return (x.to(tl.uint32) * (GOLDEN >> 32) >> 16).to(tl.int32)
+def bucket_and_slot(key: Block, bits: Block, GROUP_BITS: Const) -> Block:
+    """Each round of groups starts at a scrambled bucket, to spread out evenly spaced places."""
+    round = key >> GROUP_BITS >> bits
+    bucket = (key >> GROUP_BITS) + scrambled(round) & (1 << bits) - 1
+    return bucket, round << GROUP_BITS | key & (1 << GROUP_BITS) - 1
+
+
+@triton.jit
+def key_of(bucket: Block, slot: Block, bits: Block, GROUP_BITS: Const) -> Block:
+    round = slot >> GROUP_BITS
+    group = round << bits | bucket - scrambled(round) & (1 << bits) - 1
+    return group << GROUP_BITS | slot & (1 << GROUP_BITS) - 1
 
 
 @triton.jit
@@ -53,41 +64,65 @@ def sum_repeats(room: Block, key: Block, x: Block, live: Block) -> Block:
 def deal(
     slots: Block, terms: Block, shares: Block, updates: Block, index: Block, index_step: Block,
     axes: Block, fault: Block, items: Block, inner: Block, bits: Block, neutral: Block,
-    WRAP: Const, GROUP_BITS: Const, CHUNK: Const, BUCKETS: Const,
+    SUMS: Const, WRAP: Const, GROUP_BITS: Const, CHUNK: Const, BUCKETS: Const,
 ) -> None:  # fmt: skip
-    """A word of `shares` has a bucket's start in the chunk, and in its high half the length."""
+    """A word of `shares` has a bucket's start in the chunk, and in its high half the length.
+
+    Unless it SUMS, order matters, so a slot goes as slot * CHUNK + the item's place in the chunk.
+    Without `terms` the items are whole rows, which stay where they are.
+    """
     local, buckets = tl.arange(0, CHUNK), tl.arange(0, BUCKETS)
     item = program(items) * CHUNK + local
     j, column = row_and_column(item, inner)
     place, live, is_bad = resolve(index + j * index_step, item < items, axes, WRAP)
-    x = read(updates, j, column, item < items, neutral)
+    x = local if terms is None else read(updates, j, column, item < items, neutral)
     check(index + j * index_step, is_bad, axes, fault, WRAP)
-
     room = ptx.allocate_large(4 * cells.planes(x.dtype) * CHUNK)
     tallies = ptx.allocate(4 * BUCKETS)
-    key = item_at(place, column, inner).to(tl.int32)
-    bits = bits.to(tl.int32)
-    # Each round of groups starts at a scrambled bucket, so that evenly spaced places spread out.
-    round = key >> GROUP_BITS >> bits
-    own = tallies + 4 * ((key >> GROUP_BITS) + scrambled(round) & (1 << bits) - 1)
+    key, bits = item_at(place, column, inner).to(tl.int32), bits.to(tl.int32)
+    bucket, slot = bucket_and_slot(key, bits, GROUP_BITS)
+    own = tallies + 4 * bucket
     lengths = tally(tallies, own, live, BUCKETS)
     if tl.max(lengths) > (2 * CHUNK >> bits) + CHUNK // 128:
         # A busy place would hold up its bucket.
-        x, live = sum_repeats(room, key, x, live)
+        if SUMS:
+            x, live = sum_repeats(room, key, x, live)
+        else:
+            live &= last_alike(key, live, local, room) == local
         lengths = tally(tallies, own, live, BUCKETS)
     starts, used = tl.cumsum(lengths, 0) - lengths, tl.sum(lengths)
     ptx.store(tallies + 4 * buckets, starts, True)
     own_shares = shares + (program(items) << bits)
     tl.store(own_shares + buckets, starts + (lengths << 16), buckets >> bits == 0)
     tl.debug_barrier()
+
     rank = ptx.fetch_add(own, local * 0 + 1, live)
     SIZE: Const = x.dtype.primitive_bitwidth // 8
-    ptx.store(room + 4 * rank, round << GROUP_BITS | key & (1 << GROUP_BITS) - 1, live)
-    ptx.store(room + 4 * CHUNK + SIZE * rank, as_integer(x), live)
+    ptx.store(room + 4 * rank, slot if SUMS else slot * CHUNK + local, live)
+    if terms is not None:
+        ptx.store(room + 4 * CHUNK + SIZE * rank, as_integer(x), live)
     tl.debug_barrier()
     tl.store(slots + item, ptx.load(room + 4 * local, tl.int32), local < used)
-    term = ptx.load(room + 4 * CHUNK + SIZE * local, as_integer(x).dtype)
-    tl.store(terms + item, term.to(x.dtype, bitcast=True), local < used)
+    if terms is not None:
+        term = ptx.load(room + 4 * CHUNK + SIZE * local, as_integer(x).dtype)
+        tl.store(terms + item, term.to(x.dtype, bitcast=True), local < used)
+
+
+@triton.jit
+def shares_of(
+    shares: Block, bucket: Block, bits: Block, chunk: Block, teams: Block, chunks: Block,
+    CHUNK: Const, BATCH: Const,
+) -> Block:  # fmt: skip
+    """Where a bucket's shares of a team's next chunks start, their lengths, and the longest."""
+    starts: Block = ()
+    lengths: Block = ()
+    longest = chunk * 0
+    for _ in tl.static_range(BATCH):
+        share = tl.load(shares + (chunk << bits) + bucket, chunk < chunks, 0)
+        starts += (chunk * CHUNK + (share & 0xFFFF),)
+        lengths += (share >> 16,)
+        longest, chunk = tl.maximum(longest, share >> 16), chunk + teams
+    return starts, lengths, longest
 
 
 @triton.jit
@@ -105,8 +140,8 @@ def hashed_cell(owners: Block, slot: Block, live: Block, CELLS: Const) -> Block:
 @triton.jit
 def collect(
     out: Block, base: Block, slots: Block, terms: Block, shares: Block, size: Block, inner: Block,
-    chunks: Block, chunk_length: Block, bits: Block, width: Block, lane_bits: Block, neutral: Block,
-    empty: Block, MERGE: Const, GROUP_BITS: Const, CELLS: Const, HASHED: Const, THREADS: Const,
+    chunks: Block, bits: Block, width: Block, lane_bits: Block, neutral: Block, empty: Block,
+    MERGE: Const, GROUP_BITS: Const, CHUNK: Const, CELLS: Const, HASHED: Const, THREADS: Const,
     BATCH: Const,
 ) -> None:  # fmt: skip
     """Sum a bucket of `width` slots. A team of 2**lane_bits lanes reads each chunk's share.
@@ -130,18 +165,16 @@ def collect(
             tl.debug_barrier()
             seen, lost = thread * 0, thread < 0
             for first in range(0, chunks, teams * BATCH):
-                reach: Block = ()
-                longest = thread * 0
+                starts, lengths, longest = shares_of(
+                    shares, bucket, bits, first + team, teams, chunks, CHUNK, BATCH
+                )
                 for b in tl.static_range(BATCH):
-                    chunk = first + b * teams + team
-                    share = tl.load(shares + (chunk << bits) + bucket, chunk < chunks, 0)
-                    reach += ((chunk * chunk_length + (share & 0xFFFF), share >> 16),)
-                    longest, seen = tl.maximum(longest, share >> 16), seen + (share >> 16)
+                    seen += lengths[b]
                 i, is_wanted = lane, found >= 0
                 while ptx.any_in_warp(i < longest) & is_wanted:
                     batch: Block = ()
                     for b in tl.static_range(BATCH):
-                        at, live = reach[b][0] + i, i < reach[b][1]
+                        at, live = starts[b] + i, i < lengths[b]
                         slot = tl.load(slots + at, live, 0).to(tl.int32)
                         batch += ((slot, tl.load(terms + at, live), live),)
                     for b in tl.static_range(BATCH):
@@ -168,9 +201,7 @@ def collect(
                 each = (start + tl.arange(0, 4 * THREADS)).to(tl.int32)
                 total, is_hit = cells.total(room + 4 * each, digits, neutral.dtype, CELLS)
                 number = ptx.load(owners + 4 * each, tl.int32) - 1 if HASHED else each
-                round = number >> GROUP_BITS
-                group = round << bits | bucket - scrambled(round) & (1 << bits) - 1
-                key = group << GROUP_BITS | number & (1 << GROUP_BITS) - 1
+                key = key_of(bucket, number, bits, GROUP_BITS)
                 is_own = is_hit if HASHED else (each < width) & (key < size)
                 settle(out, base, key, is_own, is_hit, total + neutral, inner, empty, MERGE)
             low += span

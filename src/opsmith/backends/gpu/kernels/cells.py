@@ -18,6 +18,7 @@ from opsmith.backends.gpu.language import Block, Const, as_integer
 NEGATIVE_ZERO = tl.constexpr(1)
 # Among infinities, a sum counts the positive ones in its low half and the negative in its high.
 HIGH = tl.constexpr(1 << 32)
+INF = tl.constexpr(float("inf"))
 
 
 @triton.constexpr_function
@@ -61,14 +62,12 @@ def add_units(low: Block, units: Block, mask: Block, CELLS: Const) -> None:
 @triton.jit
 def add(cells: Block, x: Block, mask: Block, digits: Block, CELLS: Const) -> None:
     scale, is_finite = scale_of(ptx.load(cells, tl.int32), digits, x.dtype)
-    scaled = value_of((x, scale))
+    scaled = value_of(x, scale)
     units, is_nan = scaled.to(tl.int64), x != x
-    infinities = ((x == float("inf")) | is_nan) + ((x == -float("inf")) | is_nan).to(
-        tl.int64
-    ) * HIGH
+    infinities = ((x == INF) | is_nan) + ((x == -INF) | is_nan).to(tl.int64) * HIGH
     add_units(cells + 4 * CELLS, tl.where(is_finite, units, infinities), mask, CELLS)
     if x.dtype == tl.float64:
-        rest = value_of((scaled - units.to(tl.float64), digits)).to(tl.int64)
+        rest = value_of(scaled - units.to(tl.float64), digits).to(tl.int64)
         add_units(cells + 12 * CELLS, rest, mask, CELLS)
 
 
@@ -85,10 +84,8 @@ def total(cells: Block, digits: Block, DTYPE: Const, CELLS: Const) -> Block:
     scale, is_finite = scale_of(noted, digits, DTYPE)
     x = units.to(DTYPE)
     if tl.float64 == DTYPE:
-        rest = value_of((units_at(cells + 12 * CELLS, CELLS).to(DTYPE), -digits))
+        rest = value_of(units_at(cells + 12 * CELLS, CELLS).to(DTYPE), -digits)
         x += (units - x.to(tl.int64)).to(DTYPE) + rest  # so that it rounds once
-    x = value_of((x, -scale)) * tl.where(noted == NEGATIVE_ZERO, -1.0, 1.0)
-    infinite = tl.where(units % HIGH != 0, float("inf"), 0) - tl.where(
-        units >= HIGH, float("inf"), 0
-    )
+    x = value_of(x, -scale) * tl.where(noted == NEGATIVE_ZERO, -1.0, 1.0)
+    infinite = tl.where(units % HIGH != 0, INF, 0) - tl.where(units >= HIGH, INF, 0)
     return tl.where(is_finite, x, infinite), noted != 0

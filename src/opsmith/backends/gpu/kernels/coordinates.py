@@ -40,9 +40,18 @@ def resolve(points: Block, mask: Block, axes: Block, WRAP: Const, EVICT: Const =
 def check(points: Block, is_bad: Block, axes: Block, fault: Block, WRAP: Const) -> None:
     """Report a bad coordinate, if `resolve` found any."""
     if tl.max(is_bad.to(tl.int32)) != 0:
+        # Only one point is read again, so that this rare path takes few registers.
+        one = tl.arange(0, 1) == 0
+        point = tl.max(tl.where(is_bad, points.to(tl.int64), 0)).to(points.dtype.scalar)
         for k in tl.static_range(len(axes)):
-            given, _, _, bad = coordinate(points, is_bad, axes[k], WRAP)
+            given, _, _, bad = coordinate(point + tl.arange(0, 1), one, axes[k], WRAP)
             report(fault, given, bad, axes[k][1])
+
+
+@triton.jit
+def scrambled(x: Block) -> Block:
+    """A hash of 16 bits."""
+    return (x.to(tl.uint32) * (GOLDEN >> 32) >> 16).to(tl.int32)
 
 
 @triton.jit
@@ -56,7 +65,7 @@ def last_alike(place: Block, live: Block, local: Block, room: Block = None) -> B
     WORD: Const = place.dtype.primitive_bitwidth // 8
     lasts = ptx.allocate((4 + WORD) * POINTS) if room is None else room
     places = lasts + 4 * POINTS
-    own = lasts + 4 * ((place.to(tl.uint32) * (GOLDEN >> 32) >> 16) % POINTS).to(tl.int32)
+    own = lasts + 4 * (scrambled(place) & POINTS - 1)
     tl.debug_barrier()
     ptx.store(lasts + 4 * local, local * 0, True)
     ptx.store(places + WORD * local, place, True)

@@ -8,7 +8,8 @@ blocks of `total` lanes.
 import triton
 import triton.language as tl
 
-from opsmith.backends.gpu.language import Block, Const, as_integer, report, store, widen
+from opsmith.backends.gpu.kernels.scaled import split, value_of
+from opsmith.backends.gpu.language import Block, Const, report, store, widen
 
 
 @triton.jit
@@ -136,24 +137,8 @@ def gather(
 @triton.jit
 def normal(x: Block, exponent: Block) -> Block:
     """The same number with a mantissa in [1, 2), unless it is 0, infinite or NaN."""
-    is_tiny = tl.abs(x) < 1e-30
-    bits = as_integer(tl.where(is_tiny, x * 4294967296.0 * 4294967296.0, x))
-    shift = ((bits >> x.dtype.fp_mantissa_width) & (2 * x.dtype.exponent_bias + 1)) - (
-        x.dtype.exponent_bias
-    )
-    shift = tl.where(tl.abs(shift) < x.dtype.exponent_bias + (shift > 0), shift, 0)
-    mantissa = (bits - (shift << x.dtype.fp_mantissa_width)).to(x.dtype, bitcast=True)
-    return mantissa, exponent + (shift - tl.where(is_tiny, 64, 0)).to(x.dtype)
-
-
-@triton.jit
-def unscaled(x: Block, exponent: Block) -> Block:
-    x, exponent = normal(x, exponent)
-    most = 2 * x.dtype.exponent_bias - 2
-    whole = tl.minimum(tl.maximum(exponent, -most), most).to(as_integer(x).dtype)
-    half = ((whole >> 1) + x.dtype.exponent_bias) << x.dtype.fp_mantissa_width
-    rest = (whole - (whole >> 1) + x.dtype.exponent_bias) << x.dtype.fp_mantissa_width
-    return x * half.to(x.dtype, bitcast=True) * rest.to(x.dtype, bitcast=True)
+    mantissa, shift, _ = split(x)
+    return mantissa, exponent + shift.to(x.dtype)
 
 
 @triton.jit
@@ -212,7 +197,8 @@ def fold(
                 result = COMBINE(carry, own)
                 if SCALED:
                     store(out + (target + plane), carried + exponent, writes & (plane > 0))
-                    result = tl.where(plane > 0, result, unscaled(result, carried + exponent))
+                    mantissa, power = normal(result, carried + exponent)
+                    result = tl.where(plane > 0, result, value_of(mantissa, power))
                 if MERGE is not None:
                     result = MERGE(widen(tl.load(out + target)).to(result.dtype), result)
                 store(out + target, result, writes)

@@ -1,4 +1,4 @@
-"""Maps over strided views, and the spreading of a slice among zeros.
+"""Maps over strided views.
 
 A program takes GROUPS groups of WIDTH neighbouring items. An item's offset is its flat position
 times the innermost stride, plus a correction each time that an axis wraps round.
@@ -116,28 +116,3 @@ def marks(
     tl.debug_barrier()
     mark = row * depth + column
     tl.store(out + mark, on, (column >= 0) & (column < depth) & (mark >= start) & (mark < stop))
-
-
-@triton.jit
-def pick(coordinate: Block, axis: Block) -> Block:
-    """The source's offset for a coordinate of the output, and whether the slice has it."""
-    _, start, step, count, stride = axis
-    item = divide(tl.maximum(coordinate - start, 0), step)
-    return item * stride, (start + item * step[0] == coordinate) & (item < count)
-
-
-@triton.jit
-def spread(
-    out: Block, source: Block, axes: Block, total: Block, GROUPS: Const, WIDTH: Const
-) -> None:
-    """`axes` runs from the innermost, whose length counts groups."""
-    groups = program(total) * GROUPS + tl.arange(0, GROUPS)[:, None]
-    members = tl.arange(0, WIDTH)[None, :]
-    rest = divide(groups, axes[0][0])
-    offsets, is_picked = pick((groups - rest * axes[0][0][0]) * WIDTH + members, axes[0])
-    for i in tl.static_range(1, len(axes)):
-        above = divide(rest, axes[i][0])
-        offset, has = pick(rest - above * axes[i][0][0], axes[i])
-        offsets, is_picked, rest = offsets + offset, is_picked & has, above
-    items = tl.load(source + offsets, is_picked & (groups < total), 0)
-    tl.store(out + (groups * WIDTH + members), items, groups < total)

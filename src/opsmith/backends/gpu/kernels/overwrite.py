@@ -4,9 +4,10 @@ import triton
 import triton.language as tl
 
 from opsmith.backends.gpu import ptx
+from opsmith.backends.gpu.kernels.buckets import key_of, shares_of
 from opsmith.backends.gpu.kernels.coordinates import GOLDEN, check, last_alike, resolve
 from opsmith.backends.gpu.kernels.rows import pointers_to, tile_of
-from opsmith.backends.gpu.language import Block, Const, divide, program
+from opsmith.backends.gpu.language import Block, Const, divide, program, store
 
 
 @triton.jit
@@ -55,27 +56,58 @@ def dealt(
 
 
 @triton.jit
-def hopeful(
-    out: Block, updates: Block, index: Block, index_step: Block, axes: Block, fault: Block,
-    count: Block, inner: Block, bitmaps: Block, WRAP: Const, ROWS: Const, COLUMNS: Const,
+def keep_last(
+    out: Block, updates: Block, slots: Block, terms: Block, shares: Block, inner: Block,
+    chunks: Block, bits: Block, ranges: Block, width: Block, lane_bits: Block, GROUP_BITS: Const,
+    CHUNK: Const, CELLS: Const, THREADS: Const, BATCH: Const, ROWS: Const, COLUMNS: Const,
 ) -> None:  # fmt: skip
-    """Write every row, and note the places that get several, to be put right.
+    """After `buckets.deal`: give a range of a bucket's slots the rows of their last points.
 
-    `bitmaps` are those of the places seen and seen again, and a word that says if any was.
+    If the items were dealt too, as `terms`, a second look at the shares picks out the winners'.
     """
-    local, columns = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
-    j = program(count) * ROWS + local
-    place, live, is_bad = resolve(index + j * index_step, j < count, axes, WRAP)
-    wanted = (j < count) & (columns < inner)
-    items = tl.load(pointers_to(updates, j, columns), wanted, eviction_policy="evict_first")
-    live &= last_alike(place, live, local) == local
-    bit = 1 << (place & 31).to(bitmaps[0].dtype.element_ty)
-    tl.store(pointers_to(out, place, columns), items, live & wanted)
-    again = live & (tl.atomic_or(bitmaps[0] + (place >> 5), bit, live, sem="relaxed") & bit != 0)
-    if tl.max((again | is_bad).to(tl.int32)) != 0:
-        tl.atomic_or(bitmaps[1] + (place >> 5), bit, again, sem="relaxed")
-        tl.store(bitmaps[2], 1)
-        check(index + j * index_step, is_bad, axes, fault, WRAP)
+    PHASES: Const = 1 if terms is None else 2
+    ptx.declare_vote()
+    lasts = ptx.allocate_large(4 * PHASES * CELLS)
+    bucket, low = program(width) // ranges, program(width) % ranges * width
+    thread, teams = tl.arange(0, THREADS), THREADS >> lane_bits
+    for start in range(0, width, THREADS):
+        ptx.store(lasts + 4 * (start + thread).to(tl.int32), thread * 0 - 1, True)
+    seen = thread * 0
+    for phase in tl.static_range(PHASES):
+        tl.debug_barrier()
+        for first in range(0, chunks, teams * BATCH):
+            starts, lengths, longest = shares_of(
+                shares, bucket, bits, first + (thread >> lane_bits), teams, chunks, CHUNK, BATCH
+            )
+            i, seen = thread & (1 << lane_bits) - 1, seen | longest
+            while ptx.any_in_warp(i < longest):
+                batch: Block = ()
+                for b in tl.static_range(BATCH):
+                    at, live = starts[b] + i, i < lengths[b]
+                    word = tl.load(slots + at, live, -CHUNK)
+                    batch += ((word, tl.load(terms + at, live) if phase else word),)
+                for b in tl.static_range(BATCH):
+                    word, term = batch[b]
+                    cell = (word // CHUNK - low).to(tl.int32)
+                    j = (starts[b] & -CHUNK | word & CHUNK - 1).to(tl.int32)
+                    is_own = (cell >= 0) & (cell < width)
+                    if phase == 0:
+                        ptx.raise_to(lasts + 4 * cell, j, is_own)
+                    else:
+                        wins = ptx.load(lasts + 4 * tl.where(is_own, cell, 0), tl.int32) == j
+                        ptx.store(lasts + 4 * (CELLS + cell), term, is_own & wins)
+                i += 1 << lane_bits
+    tl.debug_barrier()
+    columns = tl.arange(0, COLUMNS)[None, :]
+    for start in range(0, tl.where(tl.max(seen) > 0, width, 0), ROWS):
+        each = (start + tl.arange(0, ROWS)[:, None]).to(tl.int32)
+        last = ptx.load(lasts + 4 * each, tl.int32).to(width.dtype)
+        mask = (each < width) & (last >= 0) & (columns < inner)
+        if terms is None:
+            row = tl.load(pointers_to(updates, last, columns), mask)
+        else:
+            row = ptx.load(lasts + 4 * (CELLS + each), tl.int32)
+        store(pointers_to(out, key_of(bucket, low + each, bits, GROUP_BITS), columns), row, mask)
 
 
 @triton.jit
@@ -85,10 +117,8 @@ def hashed(
 ) -> Block:  # fmt: skip
     """A place's slot in a table of 2**bits owners. A slot's first point fixes its place."""
     mixed = place.to(tl.uint64) * GOLDEN
-    slot, step = (
-        (mixed >> (64 - bits).to(tl.uint64)).to(bits.dtype),
-        (mixed >> 24 & 0xFFFF | 1).to(bits.dtype),
-    )
+    slot = (mixed >> (64 - bits).to(tl.uint64)).to(bits.dtype)
+    step = (mixed >> 24 & 0xFFFF | 1).to(bits.dtype)
     while tl.max(live.to(tl.int32)) != 0:
         holder = ptx.claim(owners + slot, mine, live)
         theirs = resolve(index + (holder - 1) * index_step, holder != 0, axes, WRAP)[0]
@@ -98,56 +128,33 @@ def hashed(
 
 
 @triton.jit
-def is_contested(bitmaps: Block, place: Block, live: Block) -> Block:
-    if bitmaps is not None:
-        live &= tl.load(bitmaps[1] + (place >> 5), live, 0) >> (place & 31).to(tl.int32) & 1 != 0
-    return live
-
-
-@triton.jit
-def own_tiles(bitmaps: Block, tiles: Block) -> Block:
-    """A program's first tile, and the end of its tiles. It has none if no place is contested."""
-    if bitmaps is None:
-        return program(tiles), program(tiles) + 1
-    else:
-        each = tl.where(tl.load(bitmaps[2]) == 0, 0, tiles // tl.num_programs(0) + 1)
-        return program(tiles) * each, tl.minimum(program(tiles) * each + each, tiles)
-
-
-@triton.jit
 def claim(
     keys: Block, slots: Block, owners: Block, bits: Block, index: Block, index_step: Block,
-    axes: Block, fault: Block, count: Block, tiles: Block, bitmaps: Block, WRAP: Const,
-    BLOCK: Const,
+    axes: Block, fault: Block, count: Block, WRAP: Const, BLOCK: Const,
 ) -> None:  # fmt: skip
     """Give each place the number of its last point, from 1. Known losers get no key."""
-    first, stop = own_tiles(bitmaps, tiles)
-    for number in range(first, stop):
-        j = number * BLOCK + tl.arange(0, BLOCK)
-        place, live, is_bad = resolve(index + j * index_step, j < count, axes, WRAP)
-        live = is_contested(bitmaps, place, live)
-        live &= last_alike(place, live, tl.arange(0, BLOCK)) == tl.arange(0, BLOCK)
-        mine, slot = (j + 1).to(owners.dtype.element_ty), place
-        tl.store(keys + j, tl.where(live, place, -1), j < count)
-        if bits is not None:
-            slot = hashed(owners, bits, place, mine, live, index, index_step, axes, WRAP)
-            tl.store(slots + j, slot, live)
-        tl.atomic_max(owners + slot, mine, live, sem="relaxed")
-        check(index + j * index_step, is_bad, axes, fault, WRAP)
+    j = program(count) * BLOCK + tl.arange(0, BLOCK)
+    place, live, is_bad = resolve(index + j * index_step, j < count, axes, WRAP)
+    live &= last_alike(place, live, tl.arange(0, BLOCK)) == tl.arange(0, BLOCK)
+    mine, slot = (j + 1).to(owners.dtype.element_ty), place
+    tl.store(keys + j, tl.where(live, place, -1), j < count)
+    if bits is not None:
+        slot = hashed(owners, bits, place, mine, live, index, index_step, axes, WRAP)
+        tl.store(slots + j, slot, live)
+    tl.atomic_max(owners + slot, mine, live, sem="relaxed")
+    check(index + j * index_step, is_bad, axes, fault, WRAP)
 
 
 @triton.jit
 def write_owners(
     out: Block, updates: Block, keys: Block, slots: Block, owners: Block, count: Block,
-    inner: Block, tiles: Block, bitmaps: Block, ROWS: Const, COLUMNS: Const,
+    inner: Block, ROWS: Const, COLUMNS: Const,
 ) -> None:  # fmt: skip
-    first, stop = own_tiles(bitmaps, tiles)
-    for number in range(first, stop):
-        block, columns = tile_of(number, inner, COLUMNS)
-        j = (block * ROWS + tl.arange(0, ROWS))[:, None]
-        place = tl.load(keys + j, j < count, -1)
-        slot = place if slots is None else tl.load(slots + j, j < count)
-        wins = tl.load(owners + slot, place >= 0, 0) == j + 1
-        wanted = (j < count) & (columns < inner)
-        items = tl.load(pointers_to(updates, j, columns), wanted)
-        tl.store(pointers_to(out, place, columns), items, wins & wanted)
+    block, columns = tile_of(program(count), inner, COLUMNS)
+    j = (block * ROWS + tl.arange(0, ROWS))[:, None]
+    place = tl.load(keys + j, j < count, -1)
+    slot = place if slots is None else tl.load(slots + j, j < count)
+    wins = tl.load(owners + slot, place >= 0, 0) == j + 1
+    wanted = (j < count) & (columns < inner)
+    items = tl.load(pointers_to(updates, j, columns), wanted)
+    tl.store(pointers_to(out, place, columns), items, wins & wanted)

@@ -92,10 +92,8 @@ def collect(
     for done in range(part * length, tl.minimum(part * length + length, n), BLOCK):
         i = done + tl.arange(0, BLOCK)
         keys = unsigned_keys(row_of(x, row, inner) + i * x[2], i < n, key_constants, KEY)
-        is_better, is_tied = (
-            (i < n) & (keys < kth.to(keys.dtype)),
-            (i < n) & (keys == kth.to(keys.dtype)),
-        )
+        is_better = (i < n) & (keys < kth.to(keys.dtype))
+        is_tied = (i < n) & (keys == kth.to(keys.dtype))
         # One sum counts the better keys in its low half, and the tied ones in its high.
         running = tl.cumsum(tl.where(is_tied, 1 << 16, is_better.to(tl.int32)), 0)
         quota = tl.minimum(tl.maximum(ties - tied, 0), BLOCK).to(tl.int32)
@@ -108,10 +106,8 @@ def collect(
         tl.debug_barrier()
         for start in range(0, found, 128):
             slots = start + tl.arange(0, 128)
-            rank, position = (
-                better + tl.minimum(tied, ties) + slots,
-                done + ptx.load(listed + 4 * slots, tl.int32),
-            )
+            rank = better + tl.minimum(tied, ties) + slots
+            position = done + ptx.load(listed + 4 * slots, tl.int32)
             emit(values, indices, x, row, inner, k, rank, position, slots < found)
         tl.debug_barrier()
         better, tied = better + (total & 0xFFFF), tied + (total >> 16)

@@ -204,10 +204,8 @@ def narrow_down(
         is_tied = (keys[item] >= low) & (keys[item] <= top)
         wins = (keys[item] > top) | (is_tied & (quota > 0))
         ptx.store(address, starts[item // WIDTH] + item % WIDTH, wins)
-        address, quota = (
-            tl.where(wins, address + ID_BYTES, address),
-            tl.where(is_tied, quota - 1, quota),
-        )
+        address = tl.where(wins, address + ID_BYTES, address)
+        quota = tl.where(is_tied, quota - 1, quota)
     tl.debug_barrier()
     return low, high
 

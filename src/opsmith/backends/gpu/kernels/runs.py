@@ -41,10 +41,8 @@ def hand_on(
     last: Block, after: Block,
 ) -> Block:  # fmt: skip
     """Write a chunk's two keys for the next level, and tell which of its ends a run crosses."""
-    crosses_start, crosses_end = (
-        (first == before) & (first < places),
-        (last == after) & (last < places),
-    )
+    crosses_start = (first == before) & (first < places)
+    crosses_end = (last == after) & (last < places)
     tl.store(next_keys + 2 * chunk - 1, tl.where(crosses_start, first, places), live & (chunk > 0))
     tl.store(next_keys + 2 * chunk, tl.where(crosses_end, last, places), live)
     return crosses_start, crosses_end
@@ -131,10 +129,8 @@ def scan(
     start = chunk * ROWS
     j = start + tl.arange(0, ROWS)[:, None]
     key, following = key_at(keys, j, count, places), key_at(keys, j + 1, count, places)
-    before, after = (
-        key_at(keys, start - 1, count, places),
-        key_at(keys, start + ROWS, count, places),
-    )
+    before = key_at(keys, start - 1, count, places)
+    after = key_at(keys, start + ROWS, count, places)
     if tl.min(key) < places:
         is_real = (key < places) & (columns < inner)
         rows = j if order is None else tl.load(order + j, j < count)
@@ -154,10 +150,8 @@ def scan(
             entry = 2 * chunk - ends.to(tl.int32)
             tl.store(partials[1] + (entry * inner + columns), totals, is_real & is_partial)
     if partials is not None:
-        first, last = (
-            key_at(keys, start, count, places),
-            key_at(keys, start + ROWS - 1, count, places),
-        )
+        first = key_at(keys, start, count, places)
+        last = key_at(keys, start + ROWS - 1, count, places)
         hand_on(partials[0], chunk, start < count, places, before, first, last, after)
         is_spanned = (before == after) & (first == last) & (first == before) & (first < places)
         tl.store(

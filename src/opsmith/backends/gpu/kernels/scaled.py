@@ -78,8 +78,7 @@ def centred(total: Block) -> Block:
 
 
 @triton.jit
-def value_of(total: Block) -> Block:
-    x = total[0]
+def value_of(x: Block, exponent: Block) -> Block:
     LIMIT: Const = 2 * x.dtype.exponent_bias - 2
-    exponent = tl.minimum(tl.maximum(total[1], -LIMIT), LIMIT)
+    exponent = tl.minimum(tl.maximum(exponent, -LIMIT), LIMIT).to(tl.int32)
     return x * exp2(exponent >> 1, x) * exp2(exponent - (exponent >> 1), x)

@@ -158,5 +158,5 @@ def tiles(
         carry = look_back(level, plane, link, count, own, carry, nothing, COMBINE, SCALED, FAN)
     totals = COMBINE(carry[0], totals)
     if SCALED:
-        totals = value_of((totals, carry[1] + exponents))
+        totals = value_of(totals, carry[1] + exponents)
     store(goals, totals, live)

@@ -77,10 +77,8 @@ def combine_later(
         length = tl.max(tally)
         for done in range(0, length, ROWS):
             slots = done + tl.arange(0, ROWS)[:, None]
-            rows, mask = (
-                ptx.load(listed + 4 * slots, tl.int32).to(first.dtype),
-                wanted & (slots < length),
-            )
+            rows = ptx.load(listed + 4 * slots, tl.int32).to(first.dtype)
+            mask = wanted & (slots < length)
             totals = COMBINE(
                 totals, tl.where(mask, read(updates, rows, columns, mask, neutral), neutral)
             )

@@ -1,9 +1,13 @@
-"""One digit of a radix sort. Counts are laid out by row, then digit, then part of the row."""
+"""Stable sorts: of few points at once, and by radix, a digit at a time.
+
+Counts are laid out by row, then digit, then part of the row.
+"""
 
 import triton
 import triton.language as tl
 
 from opsmith.backends.gpu import ptx
+from opsmith.backends.gpu.kernels.coordinates import check, resolve
 from opsmith.backends.gpu.language import Block, Const, program, unsigned_type
 
 
@@ -170,3 +174,30 @@ def place(
         slot += ptx.load(shifts + SIZE * (own[j] >> shift & mask).to(tl.int32), n.dtype)
         tl.store(out_keys + slot, own[j], 32 * j < n - first)
         tl.store(out_positions + slot, origins[j], 32 * j < n - first)
+
+
+@triton.jit
+def place_by_counting(
+    keys: Block, order: Block, index: Block, index_step: Block, axes: Block, fault: Block,
+    count: Block, places: Block, WRAP: Const, OWN: Const, THREADS: Const, BATCH: Const,
+) -> None:  # fmt: skip
+    """Locate and sort few points in one launch: each counts the points that come before it."""
+    j = program(count) * OWN + tl.arange(0, OWN)
+    place, inside, is_bad = resolve(index + j * index_step, j < count, axes, WRAP)
+    key = tl.where(inside, place, places)
+    rank = tl.zeros((THREADS, OWN), tl.int32)
+    for start in range(0, count, BATCH * THREADS):
+        others: Block = ()
+        for b in tl.static_range(BATCH):
+            i = start + b * THREADS + tl.arange(0, THREADS)
+            other, is_real, _ = resolve(index + i * index_step, i < count, axes, WRAP)
+            # A point of an earlier program wins a tie too.
+            is_earlier = (i < program(count) * OWN).to(places.dtype)
+            others += (tl.where(is_real, other, places) - is_earlier,)
+        for b in tl.static_range(BATCH):
+            rank += others[b][:, None] < key[None, :]
+    ties = (key[:, None] == key[None, :]) & (j[:, None] < j[None, :])
+    slot = tl.sum(rank, 0) + tl.sum(ties.to(tl.int32), 0)
+    tl.store(keys + slot, key, j < count)
+    tl.store(order + slot, j, j < count)
+    check(index + j * index_step, is_bad, axes, fault, WRAP)

@@ -33,32 +33,34 @@ def tile(scatter: Scatter, target: Target) -> Launches:
         and searchers * count <= MOST_SEARCHED
         and longest <= 1 << 18
     )
-    suits_atomics = inner <= 4 or count * inner <= target.cores << 13
-    suits_buckets = combiner is SUM and dtype in FLOATS and buckets.layout(scatter, target)
+    suits_atomics = inner <= 4 or count * inner <= target.cores << 16
+    in_buckets = combiner is SUM and dtype in FLOATS and buckets.layout_for_sums(scatter, target)
     if combiner in (PRODUCT, WIDE_PRODUCT) and dtype in FLOATS:
         # Only this variant multiplies neighbours. Every other factor of 4, 1/4, 4, ... overflows.
-        variant = by_runs
-    elif can_search and (searchers * count <= QUICKLY_SEARCHED or (combiner and inner > 16)):
-        variant = by_search
-    elif combiner is None and overwrite.can_deal(scatter, target):
-        variant = overwrite.by_dealing
-    elif suits_buckets and tables.MOST_REREAD // 2 < scatter.updates.size <= tables.MOST_REREAD:
-        variant = buckets.by_buckets  # its second launch costs less than so much rereading
-    elif combiner and tables.fit(scatter, target):
-        variant = tables.by_tables
-    elif combiner is SUM and dtype not in FLOATS and dtype.itemsize >= 4 and suits_atomics:
-        variant = atomics.by_adding
-    elif can_search:
-        variant = by_search
-    elif suits_buckets:
-        variant = buckets.by_buckets
-    elif combiner is None:
-        variant = overwrite.by_claiming
-    elif not combiner.rounds and suits_atomics and places * inner <= 3 * count + (1 << 17):
-        variant = atomics.by_extremes
-    else:
-        variant = by_runs
-    return variant(scatter, target)
+        return by_runs(scatter, target)
+    if can_search and (searchers * count <= QUICKLY_SEARCHED or (combiner and inner > 16)):
+        return by_search(scatter, target)
+    if combiner is None:
+        if overwrite.can_deal(scatter, target):
+            return overwrite.by_dealing(scatter, target)
+        if can_search:
+            return by_search(scatter, target)
+        if overwrite.suits_buckets(scatter, target):
+            return overwrite.by_buckets(scatter, target)
+        return overwrite.by_claiming(scatter, target)
+    if in_buckets and tables.MOST_REREAD // 2 < scatter.updates.size <= tables.MOST_REREAD:
+        return buckets.by_summing(scatter, in_buckets, target)  # sooner than so much rereading
+    if tables.fit(scatter, target):
+        return tables.by_tables(scatter, target)
+    if combiner is SUM and dtype not in FLOATS and dtype.itemsize >= 4 and suits_atomics:
+        return atomics.by_adding(scatter, target)
+    if can_search:
+        return by_search(scatter, target)
+    if in_buckets:
+        return buckets.by_summing(scatter, in_buckets, target)
+    if not combiner.rounds and suits_atomics and places * inner <= 3 * count + (1 << 17):
+        return atomics.by_extremes(scatter, target)
+    return by_runs(scatter, target)
 
 
 def search_columns(scatter: Scatter) -> int:

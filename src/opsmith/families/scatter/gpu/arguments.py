@@ -3,20 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 from opsmith.core.view import Constant
-from opsmith.families.launch import (
-    Fixed,
-    Launch,
-    Target,
-    cdiv,
-    divisor,
-    multiple,
-    power_of_two,
-    vector_items,
-)
+from opsmith.families.launch import Target, cdiv, divisor, power_of_two, stride, vector_items
 
 if TYPE_CHECKING:
     from opsmith.families.scatter import Scatter
@@ -39,14 +29,6 @@ def empty_result(scatter: Scatter, target: Target) -> Constant | None:
     return Constant.of(scatter.combiner.empty(scatter.out.dtype), dtype)
 
 
-def checked_first(scatter: Scatter, target: Target) -> Generator[Launch, None, dict[str, Any]]:
-    """The points, for a kernel that checks as it writes. An error must leave inputs unchanged."""
-    points = yield from scatter.at.listed(target)
-    if scatter.is_in_place:
-        yield scatter.at.locating(target, keys=None, only_checked=True, **points)
-    return points
-
-
 def items_of(scatter: Scatter) -> dict[str, Any]:
     """For a kernel that takes the updates item by item."""
     inner = divisor(scatter.inner) if scatter.inner > 1 else None
@@ -54,13 +36,8 @@ def items_of(scatter: Scatter) -> dict[str, Any]:
 
 
 def columns_of(scatter: Scatter, most: int) -> dict[str, Any]:
-    inner = scatter.inner
-    return {
-        "inner": multiple(inner, math.gcd(inner, vector_items(scatter.out)))
-        if inner > 1
-        else Fixed(1),
-        "COLUMNS": min(most, power_of_two(inner)),
-    }
+    inner = stride(scatter.inner, math.gcd(scatter.inner, vector_items(scatter.out)))
+    return {"inner": inner, "COLUMNS": min(most, power_of_two(scatter.inner))}
 
 
 def row_tiles(

@@ -11,7 +11,7 @@ from opsmith.families.combiners import MAXIMUM
 from opsmith.families.launch import Launches, Target, cdiv, launch
 from opsmith.families.map import Map, fill
 from opsmith.families.rank.keys import as_signed, ordering
-from opsmith.families.scatter.gpu.arguments import checked_first, items_of
+from opsmith.families.scatter.gpu.arguments import items_of
 
 if TYPE_CHECKING:
     from opsmith.families.scatter import Scatter
@@ -21,7 +21,9 @@ BLOCK, WARPS = 2048, 16  # the larger a block, the fewer atomics reach a busy pl
 
 def by_adding(scatter: Scatter, target: Target) -> Launches:
     yield from scatter.prefill(target)
-    points = yield from checked_first(scatter, target)
+    points = yield from scatter.at.listed(target)
+    if scatter.is_in_place:  # the kernel checks as it writes, but an error must change no input
+        yield scatter.at.locating(target, keys=None, only_checked=True, **points)
     yield launch(
         "scatter.add_integers",
         cdiv(scatter.updates.size, BLOCK),
@@ -68,6 +70,5 @@ def by_extremes(scatter: Scatter, target: Target) -> Launches:
     )
     magnitude = highest if dtype in FLOATS else Constant(0, flip.dtype)
     empty = Constant(scatter.empty(scatter.out).pattern, flip.dtype)
-    yield from Map(from_key, as_signed(scatter.out), (table, magnitude, flip, nothing, empty)).tile(
-        target
-    )
+    operands = table, magnitude, flip, nothing, empty
+    yield from Map(from_key, as_signed(scatter.out), operands).tile(target)

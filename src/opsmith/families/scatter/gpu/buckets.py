@@ -1,16 +1,13 @@
-"""Sums of narrow rows of floats, which are dealt to buckets that fit in shared memory."""
+"""Dealing the updates to buckets that fit in shared memory, and the sums of floats that use it."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Generator
+from typing import Any, NamedTuple
 
 from opsmith.core.dtypes import INT32, signed
 from opsmith.core.view import View
-from opsmith.families.launch import Launches, Target, cdiv, launch, power_of_two
+from opsmith.families.launch import Launch, Launches, Target, cdiv, launch, power_of_two
+from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.gpu.arguments import empty_result, items_of, writing
-
-if TYPE_CHECKING:
-    from opsmith.families.scatter import Scatter
 
 GROUP_BITS = 5  # neighbouring items of the output share a bucket, which then writes whole lines
 MOST_BUCKETS = 1024  # with more, a bucket's share of a chunk is too short to read well
@@ -21,75 +18,93 @@ BYTES_PER_POINT = 24  # the most workspace, besides a megabyte
 
 class Layout(NamedTuple):
     buckets: int
-    width: int  # the slots of a bucket
+    width: int  # the slots that a program takes
     cells: int
-    chunk: int
+
+    @property
+    def chunk(self) -> int:
+        return 4096 if self.buckets <= 256 else 8192
 
     @property
     def is_hashed(self) -> bool:
         return self.width > self.cells
 
 
-def layout(scatter: Scatter, target: Target) -> Layout | None:
-    """None if the problem does not suit this variant."""
-    items, size, word = scatter.updates.size, scatter.out.size, max(4, scatter.out.dtype.itemsize)
-    if target.arch != "sm_90" or max(items, size) > 1 << 30:  # others have less shared memory
-        return None
-    cells, hashed_cells = (1 << 16) // word, 1 << 13
-    direct, hashed = power_of_two(cdiv(size, cells)), power_of_two(cdiv(2 * items, hashed_cells))
-    buckets = max(power_of_two(target.cores + 1) // 2, min(direct, hashed))
-    width = cdiv(size, buckets << GROUP_BITS) << GROUP_BITS
-    if width > cells:
-        width, cells = power_of_two(width), hashed_cells
-    chunk = 4096 if buckets <= 256 else 8192
-    workspace = items * (word + (4 if width > cells else 2) + 4 * buckets / chunk)
-    if buckets > MOST_BUCKETS or workspace > BYTES_PER_POINT * scatter.at.count + (1 << 20):
-        return None
-    return Layout(buckets, width, cells, chunk)
+def has_room(target: Target) -> bool:
+    """Other cards have less shared memory."""
+    return target.arch == "sm_90"
 
 
-def by_buckets(scatter: Scatter, target: Target) -> Launches:
-    sizes = layout(scatter, target)
-    assert sizes is not None
-    items, neutral = scatter.updates.size, scatter.neutral(target)
-    chunks = cdiv(items, sizes.chunk)
+def divided(size: int, wanted: int, target: Target) -> tuple[int, int]:
+    """At least `wanted` buckets, and enough to fill the GPU; and the slots that each then has."""
+    buckets = max(power_of_two(target.cores + 1) // 2, power_of_two(wanted))
+    return buckets, cdiv(size, buckets << GROUP_BITS) << GROUP_BITS
+
+
+def deal(
+    scatter: Scatter, sizes: Layout, slots: View, terms: View | None, target: Target, **own: Any
+) -> Generator[Launch, None, dict[str, Any]]:
+    """The first launch. Gives the arguments with which the second reads its shares."""
+    chunks = cdiv(slots.size, sizes.chunk)
     shared = {
-        "slots": View.new([items], signed(4 if sizes.is_hashed else 2)).unaligned(),
-        "terms": View.new([items], neutral.dtype).unaligned(),
+        "slots": slots.unaligned(),
+        "terms": terms and terms.unaligned(),
         "shares": View.new([chunks, sizes.buckets], INT32).unaligned(),
-        "inner": items_of(scatter)["inner"],
         "bits": sizes.buckets.bit_length() - 1,
-        "neutral": neutral,
         "GROUP_BITS": GROUP_BITS,
+        "CHUNK": sizes.chunk,
     }
-    if sizes.is_hashed:
-        yield from scatter.prefill(target)
     points = yield from scatter.at.listed(target)
     yield launch(
         "buckets.deal",
         chunks,
         warps=sizes.chunk // 256,
-        updates=scatter.rows(scatter.updates),
-        items=items,
-        CHUNK=sizes.chunk,
+        updates=terms and scatter.rows(scatter.updates),
+        items=slots.size,
+        SUMS=scatter.combiner is not None,
         BUCKETS=MOST_BUCKETS,
         **shared,
         **points,
+        **own,
     )
+    return shared | {
+        "warps": THREADS // 32,
+        "chunks": chunks,
+        "lane_bits": min(32, sizes.chunk // sizes.buckets).bit_length() - 1,
+        "width": sizes.width,
+        "CELLS": sizes.cells,
+        "THREADS": THREADS,
+        "BATCH": BATCH,
+    }
+
+
+def layout_for_sums(scatter: Scatter, target: Target) -> Layout | None:
+    """None if the problem does not suit this variant."""
+    items, size, word = scatter.updates.size, scatter.out.size, max(4, scatter.out.dtype.itemsize)
+    cells, hashed_cells = (1 << 16) // word, 1 << 13
+    buckets, width = divided(size, min(cdiv(size, cells), cdiv(2 * items, hashed_cells)), target)
+    sizes = Layout(buckets, width, cells)
+    if sizes.is_hashed:
+        sizes = Layout(buckets, power_of_two(width), hashed_cells)
+    workspace = items * (word + (4 if sizes.is_hashed else 2) + 4 * buckets / sizes.chunk)
+    fits = buckets <= MOST_BUCKETS and workspace <= BYTES_PER_POINT * scatter.at.count + (1 << 20)
+    return sizes if fits and has_room(target) and max(items, size) <= 1 << 30 else None
+
+
+def by_summing(scatter: Scatter, sizes: Layout, target: Target) -> Launches:
+    items, neutral = scatter.updates.size, scatter.neutral(target)
+    if sizes.is_hashed:
+        yield from scatter.prefill(target)
+    slots = View.new([items], signed(4 if sizes.is_hashed else 2))
+    own = {"inner": items_of(scatter)["inner"], "neutral": neutral}
+    shares = yield from deal(scatter, sizes, slots, View.new([items], neutral.dtype), target, **own)
     yield launch(
         "buckets.collect",
         sizes.buckets,
-        warps=THREADS // 32,
         size=scatter.out.size,
-        chunks=chunks,
-        chunk_length=sizes.chunk,
-        width=sizes.width,
-        lane_bits=min(32, sizes.chunk // sizes.buckets).bit_length() - 1,
         empty=None if sizes.is_hashed else empty_result(scatter, target),
-        CELLS=sizes.cells,
         HASHED=sizes.is_hashed,
-        THREADS=THREADS,
-        BATCH=BATCH,
-        **shared,
+        **own,
+        **shares,
         **writing(scatter),
     )

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from opsmith.core.dtypes import counter_for
+from opsmith.core.dtypes import INT32, counter_for
 from opsmith.core.view import Constant, View
 from opsmith.families.launch import Launches, Target, cdiv, divisor, launch, multiple, power_of_two
-from opsmith.families.map import fill
-from opsmith.families.scatter.gpu.arguments import checked_first, columns_of, row_tiles
+from opsmith.families.map import zeroed
+from opsmith.families.scatter.gpu import buckets
+from opsmith.families.scatter.gpu.arguments import columns_of, row_tiles
 
 if TYPE_CHECKING:
     from opsmith.families.scatter import Scatter
 
-MOST_DEALT, MOST_DEALT_BYTES, SLOTS = 3 << 14, 1 << 22, 1 << 13
+MOST_DEALT, MOST_DEALT_BYTES, SLOTS = 1 << 15, 1 << 22, 1 << 13
 DEALT_WARPS = 16
+CELLS, CARRIED_CELLS = 32 << 10, 24 << 10  # in the shared memory of a bucket's program
 BLOCK = 512
 
 
@@ -51,36 +53,60 @@ def by_dealing(scatter: Scatter, target: Target) -> Launches:
     )
 
 
+def suits_buckets(scatter: Scatter, target: Target) -> bool:
+    """Narrow rows cost less than their claims would, unless most slots are passed in vain."""
+    count, places = scatter.at.count, scatter.at.places
+    return (
+        buckets.has_room(target)
+        and scatter.inner * scatter.out.dtype.itemsize <= 32
+        and places * power_of_two(scatter.inner) <= 32 * count + (target.cores << 14)
+        and max(count, places) <= 1 << 28  # a slot and a place in a chunk share a word
+    )
+
+
+def by_buckets(scatter: Scatter, target: Target) -> Launches:
+    count, places = scatter.at.count, scatter.at.places
+    # Dealing single items along with their points beats fetching them afterwards, one by one.
+    is_single = scatter.inner == 1 and scatter.out.dtype.itemsize <= 4
+    carries = is_single and places <= min(2 * count, 2 * CARRIED_CELLS * buckets.MOST_BUCKETS)
+    cells = CARRIED_CELLS if carries else CELLS
+    number, slots = buckets.divided(places, min(cdiv(places, cells), buckets.MOST_BUCKETS), target)
+    ranges = cdiv(slots, cells)
+    shares = yield from buckets.deal(
+        scatter,
+        buckets.Layout(number, cdiv(slots, ranges), cells),
+        View.new([count], INT32),
+        View.new([count], INT32) if carries else None,
+        target,
+        inner=None,
+        neutral=Constant(0, INT32),
+    )
+    columns = columns_of(scatter, 32)
+    yield launch(
+        "overwrite.keep_last",
+        number * ranges,
+        out=scatter.rows(scatter.out),
+        updates=scatter.rows(scatter.updates),
+        ranges=ranges,
+        ROWS=8 * buckets.THREADS // columns["COLUMNS"],
+        **columns,
+        **shares,
+    )
+
+
 def by_claiming(scatter: Scatter, target: Target) -> Launches:
     count, places = scatter.at.count, scatter.at.places
-    rows = {"out": scatter.rows(scatter.out), "updates": scatter.rows(scatter.updates)}
-    tiles, sizes = row_tiles(scatter, count, vectors=2, most=BLOCK)
-    # Many owners would cost more than narrow rows do. Bits stay in the cache, and find the few
-    # places that need an owner: one for every two points at most.
-    is_narrow = scatter.inner * scatter.out.dtype.itemsize <= 32
-    is_hopeful = is_narrow and target.cores << 14 < min(places, 2 * count) and places <= 32 * count
     is_hashed = places > 4 * count + (1 << 17)
-    slots = power_of_two(count if is_hopeful else 2 * count) if is_hashed else places
-    words = cdiv(places, 32) if is_hopeful else 0
-    zeros = View.new([slots + 2 * words + 1], counter_for(count))
-    yield from fill(zeros, Constant(0, zeros.dtype)).tile(target)
-    shared: dict[str, Any] = {"count": multiple(count, 4), "bitmaps": None}
-    if is_hopeful:
-        points = yield from checked_first(scatter, target)
-        shared["bitmaps"] = tuple(
-            zeros.narrow(0, slots + i * words, 1).unaligned() for i in range(3)
-        )
-        yield launch("overwrite.hopeful", tiles, **rows, **sizes, **shared, **points)
-    else:
-        points = yield from scatter.at.listed(target)
-    shared |= {
+    slots = power_of_two(2 * count) if is_hashed else places
+    claims = {
         "keys": View.new([count], counter_for(places)),
         "slots": View.new([count], counter_for(slots)) if is_hashed else None,
-        "owners": zeros,
+        "owners": (yield from zeroed([slots], counter_for(count), target)),
+        "count": multiple(count, 4),
     }
-    # Programs that will probably find nothing to do should be few.
-    most, blocks = 16 * target.cores if is_hopeful else max(tiles, count), cdiv(count, BLOCK)
+    points = yield from scatter.at.listed(target)
     bits = slots.bit_length() - 1 if is_hashed else None
-    arguments = {"bits": bits, "tiles": blocks, "BLOCK": BLOCK, **shared, **points}
-    yield launch("overwrite.claim", min(blocks, most), **arguments)
-    yield launch("overwrite.write_owners", min(tiles, most), tiles=tiles, **rows, **sizes, **shared)
+    yield launch("overwrite.claim", cdiv(count, BLOCK), bits=bits, BLOCK=BLOCK, **claims, **points)
+    grid, sizes = row_tiles(scatter, count, vectors=2, most=BLOCK)
+    rows = {"out": scatter.rows(scatter.out), "updates": scatter.rows(scatter.updates)}
+    yield launch("overwrite.write_owners", grid, **rows, **sizes, **claims)

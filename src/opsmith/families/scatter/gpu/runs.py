@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
-from opsmith.core.dtypes import UINT8
-from opsmith.core.view import Constant, View
+from opsmith.core.dtypes import UINT8, counter_for
+from opsmith.core.view import View
 from opsmith.families.combiners import WIDE_PRODUCT
+from opsmith.families.coordinates import Coordinates
 from opsmith.families.launch import (
     Fixed,
+    Launch,
     Launches,
     Target,
     cdiv,
@@ -17,7 +20,7 @@ from opsmith.families.launch import (
     power_of_two,
     vector_items,
 )
-from opsmith.families.map import fill
+from opsmith.families.map import zeroed
 from opsmith.families.scatter.gpu.arguments import (
     BATCH,
     columns_of,
@@ -30,19 +33,20 @@ from opsmith.families.sort import sort
 if TYPE_CHECKING:
     from opsmith.families.scatter import Scatter
 
+# Up to about this many points, comparing every pair in one launch beats the launches of a sort.
+COUNTED_PER_CORE = 40
+
 
 def by_runs(scatter: Scatter, target: Target) -> Launches:
     count, places = scatter.at.count, scatter.at.places
-    keys = yield from scatter.at.locate(target)
-    keys, order = yield from sort(keys.reshape([1, count]), scatter.at.key_bits, target)
+    keys, order = yield from sorted_places(scatter.at, target)
     is_large = scatter.out.buffer.nbytes > target.cores << 17
     if scatter.is_in_place or places > 4 * count or not is_large:
         yield from scatter.prefill(target)
         yield from levels(scatter, keys, order, None, target)
         return
     # When most places get updates, writing only the others afterwards saves a pass over them all.
-    marks = View.new([places], UINT8)
-    yield from fill(marks, Constant(0, UINT8)).tile(target)
+    marks = yield from zeroed([places], UINT8, target)
     yield from levels(scatter, keys, order, marks, target)
     grid, sizes = row_tiles(scatter, places, vectors=16)
     rows = writing(scatter)
@@ -58,6 +62,29 @@ def by_runs(scatter: Scatter, target: Target) -> Launches:
     )
 
 
+def sorted_places(at: Coordinates, target: Target) -> Generator[Launch, None, tuple[View, View]]:
+    """The points' places in order, and the number of the point that each came from."""
+    if at.count > COUNTED_PER_CORE * target.cores:
+        keys = yield from at.locate(target)
+        return (yield from sort(keys.reshape([1, at.count]), at.key_bits, target))
+    keys, order = (View.new([at.count], counter_for(n)) for n in (at.places, at.count))
+    points = yield from at.listed(target)
+    yield launch(
+        "sort.place_by_counting",
+        cdiv(at.count, 32),
+        warps=8,
+        keys=keys,
+        order=order,
+        count=at.count,
+        places=at.places,
+        OWN=32,
+        THREADS=256,
+        BATCH=BATCH,
+        **points,
+    )
+    return keys, order
+
+
 def levels(
     scatter: Scatter, keys: View, order: View, marks: View | None, target: Target
 ) -> Launches:
@@ -67,7 +94,9 @@ def levels(
     level = {"updates": scatter.rows(scatter.updates), "keys": keys, "order": order, "marks": marks}
     is_wide = inner * scatter.out.dtype.itemsize > 32
     while count > 1 or level["order"]:
-        length, each, sizes = walking(scatter, count, target) if is_wide else scanning(scatter)
+        length, each, sizes = (
+            walking(scatter, count, target) if is_wide else scanning(scatter, not level["order"])
+        )
         chunks = cdiv(count, length)
         partials = View.new([2 * chunks], keys.dtype), View.new([2 * chunks, inner], neutral.dtype)
         yield launch(
@@ -106,7 +135,9 @@ def walking(scatter: Scatter, count: int, target: Target) -> tuple[int, int, dic
     return length, each, sizes
 
 
-def scanning(scatter: Scatter) -> tuple[int, int, dict[str, Any]]:
-    columns = columns_of(scatter, 8)
-    length = min(1024, 2048 // columns["COLUMNS"])
-    return length, 1, {"ROWS": length, **columns}
+def scanning(scatter: Scatter, is_later: bool) -> tuple[int, int, dict[str, Any]]:
+    """Partial results are few, so their time is one program's, and each thread gets less to do."""
+    most, items, warps = (4, 1024, 8) if is_later else (8, 2048, 4)
+    columns = columns_of(scatter, most)
+    length = min(1024, items // columns["COLUMNS"])
+    return length, 1, {"warps": warps, "ROWS": length, **columns}
