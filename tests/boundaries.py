@@ -12,7 +12,7 @@ from random_calls import extent, strided
 
 import opsmith
 from opsmith.core.spec import TensorSpec
-from opsmith.families.launch import Fixed
+from opsmith.families.shared.launch import Fixed
 from opsmith.ops.declaration import Role
 from opsmith.runtime.plan import make_plan
 from opsmith.toolchain.plans import declaration_of

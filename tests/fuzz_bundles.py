@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["opsmith.backends.bundles", "opsmith.to
     from opsmith.backends import bundles
     from opsmith.backends.cpu.launcher import RUN
     from opsmith.cli import calls
-    from opsmith.families.launch import Target
+    from opsmith.families.shared.target import Target
     from opsmith.toolchain.build import tools_for
     from opsmith.toolchain.folders import Folder
 

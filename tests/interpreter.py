@@ -20,7 +20,8 @@ from opsmith.backends.kernel import word_of
 from opsmith.core import dtypes
 from opsmith.core.errors import named
 from opsmith.core.view import Constant
-from opsmith.families.launch import Fixed, Pointer, Target, fault_error, map_leaves
+from opsmith.families.shared.launch import Fixed, Pointer, fault_error, map_leaves
+from opsmith.families.shared.target import Target
 
 # So few multiprocessors that small inputs reach the variants made for large ones.
 SMALL_GPU = Target("sm_90", cores=2)

@@ -7,8 +7,8 @@ import pytest
 from kinds import HAS_GPU, named, needs_gpu
 from planning import H100, plan_call
 
-from opsmith.families.launch import Target
 from opsmith.families.scatter.gpu.buckets import GROUP_BITS
+from opsmith.families.shared.target import Target
 
 TARGET = H100 if HAS_GPU else Target("sm_90", cores=2)
 PLACES, COUNT = 20_000, 40_000

@@ -8,7 +8,7 @@ PROGRAM = """
     import pathlib, sys
     sys.path.insert(0, {source!r})
     import numpy as np, opsmith
-    file = pathlib.Path({source!r}, "opsmith/families/combiners.py")
+    file = pathlib.Path({source!r}, "opsmith/families/shared/combiners.py")
     if {edits}:
         file.write_text(file.read_text().replace("return a + b", "return a | b"))
     print(opsmith.cumsum(np.ones(3, int)))

@@ -9,7 +9,7 @@ import reference
 from guarded import forget_plans
 from kinds import HAS_GPU, assert_matches
 
-from opsmith.families.launch import Target
+from opsmith.families.shared.target import Target
 from opsmith.runtime import devices
 
 random = np.random.default_rng(0)

@@ -20,7 +20,7 @@ from planning import H100
 from random_calls import NUMBERS
 
 import opsmith
-from opsmith.families.launch import Target
+from opsmith.families.shared.target import Target
 from opsmith.runtime.arrays import dlpack
 from opsmith.runtime.plan import kernel_of
 

@@ -8,7 +8,7 @@ import reference
 from kinds import assert_matches
 
 import opsmith
-from opsmith.families.launch import Target
+from opsmith.families.shared.target import Target
 from opsmith.ops import scans
 from opsmith.runtime import eager
 from opsmith.runtime.plan import make_plan

@@ -14,7 +14,7 @@ from processes import ROOT, run_python
 
 import opsmith
 from opsmith.core import dtypes
-from opsmith.families.launch import Target
+from opsmith.families.shared.target import Target
 from opsmith.runtime import eager
 
 CORES = {"interpreter": 2, "numpy": 40, "cuda": 132}

@@ -9,7 +9,15 @@ from typing import Any
 from opsmith.core.dtypes import DType
 from opsmith.core.spec import ALIGNMENT
 from opsmith.core.view import Constant
-from opsmith.families.launch import Fixed, Guard, Launch, Multiple, Pointer, Table, map_leaves
+from opsmith.families.shared.launch import (
+    Fixed,
+    Guard,
+    Launch,
+    Multiple,
+    Pointer,
+    Table,
+    map_leaves,
+)
 
 
 @dataclass(frozen=True)

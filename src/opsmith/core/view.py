@@ -122,6 +122,13 @@ class View:
         strides[axis] *= step if count > 1 else 1
         return self.restride(shape, strides, start * self.strides[axis] if count else 0)
 
+    def pick(self, picks: Sequence[range]) -> View:
+        """Narrowed to one range along each of the leading axes."""
+        view = self
+        for axis, pick in enumerate(picks):
+            view = view.narrow(axis, pick.start, len(pick), pick.step)
+        return view
+
     def flip(self, axis: int) -> View:
         return self.narrow(axis, self.shape[axis] - 1, self.shape[axis], -1)
 

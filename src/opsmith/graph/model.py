@@ -13,7 +13,7 @@ import numpy as np
 from opsmith.core import dtypes
 from opsmith.core.errors import checked
 from opsmith.core.spec import TensorSpec
-from opsmith.families.launch import leaves, map_leaves
+from opsmith.families.shared.launch import leaves, map_leaves
 from opsmith.graph import arrays
 from opsmith.graph.adapter import REGISTERED, Adapter
 from opsmith.graph.catalogue import TYPES

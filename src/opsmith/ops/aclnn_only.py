@@ -1,10 +1,10 @@
 """What aclnn entries do that none of the public functions does."""
 
 from opsmith.core.view import View
-from opsmith.families.combiners import PRODUCT, SUM
 from opsmith.families.map import copy
 from opsmith.families.scan import Scan
 from opsmith.families.scatter import Scatter
+from opsmith.families.shared.combiners import PRODUCT, SUM
 from opsmith.ops.checks import axis_of
 from opsmith.ops.declaration import Flag, Indices, Int, Lowered, OptionalDType, Tensor, operator
 from opsmith.ops.scatters import nd_coordinates

@@ -24,9 +24,7 @@ def with_unit_axes(view: View, shape: Sequence[int]) -> View:
 
 
 def sliced(x: View, picks: Sequence[range], shape: Sequence[int]) -> Lowered:
-    for axis, pick in enumerate(picks):
-        x = x.narrow(axis, pick.start, len(pick), pick.step)
-    return copied(with_unit_axes(x, shape))
+    return copied(with_unit_axes(x.pick(picks), shape))
 
 
 @operator

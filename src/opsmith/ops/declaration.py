@@ -16,7 +16,7 @@ from typing import Annotated, Any, Generic, ParamSpec, TypeAlias
 from opsmith.core import dtypes
 from opsmith.core.dtypes import DType
 from opsmith.core.view import View
-from opsmith.families.launch import Problem
+from opsmith.families.shared.target import Problem
 from opsmith.ops import attributes
 
 P = ParamSpec("P")

@@ -5,11 +5,11 @@ from typing import Annotated, Any, TypeAlias
 from opsmith.core.dtypes import FLOAT32, FLOAT64, INT64, computed_in
 from opsmith.core.lang import Block, where
 from opsmith.core.view import Constant, View
-from opsmith.families.combiners import SUM
-from opsmith.families.coordinates import Coordinates
 from opsmith.families.map import Map, Position
-from opsmith.families.recurrence import Recurrence, times
+from opsmith.families.scan.recurrence import Recurrence, times
 from opsmith.families.scatter import Scatter
+from opsmith.families.shared.combiners import SUM
+from opsmith.families.shared.coordinates import Coordinates
 from opsmith.ops.checks import axis_of, has_shape
 from opsmith.ops.declaration import Flag, Floats, Int, Ints, Lowered, Operand, Role, operator
 from opsmith.ops.formulas import arithmetic

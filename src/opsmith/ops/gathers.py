@@ -1,8 +1,8 @@
 """Reading items by index. A negative index counts from the end of its axis."""
 
 from opsmith.core.view import View
-from opsmith.families.coordinates import Coordinates
 from opsmith.families.gather import Gather
+from opsmith.families.shared.coordinates import Coordinates
 from opsmith.ops.checks import axis_of, coordinate_count, has_rank
 from opsmith.ops.declaration import Indices, Int, Lowered, Tensor, operator
 

@@ -1,8 +1,8 @@
 """Running sums and products."""
 
 from opsmith.core.view import View
-from opsmith.families.combiners import PRODUCT, SUM
 from opsmith.families.scan import Scan
+from opsmith.families.shared.combiners import PRODUCT, SUM
 from opsmith.ops.checks import axis_of
 from opsmith.ops.declaration import Flag, Int, Lowered, Numbers, operator
 

@@ -3,7 +3,8 @@
 from opsmith.core.dtypes import FLOAT32, computed_in
 from opsmith.core.lang import Formula
 from opsmith.core.view import View
-from opsmith.families.combiners import (
+from opsmith.families.scatter import Scatter
+from opsmith.families.shared.combiners import (
     MAXIMUM,
     MINIMUM,
     PRODUCT,
@@ -13,8 +14,7 @@ from opsmith.families.combiners import (
     add,
     subtract,
 )
-from opsmith.families.coordinates import Coordinates
-from opsmith.families.scatter import Scatter
+from opsmith.families.shared.coordinates import Coordinates
 from opsmith.ops.checks import coordinate_count, has_rank, has_shape, non_negative
 from opsmith.ops.declaration import (
     Indices,

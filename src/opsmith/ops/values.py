@@ -9,8 +9,8 @@ from opsmith.core import dtypes
 from opsmith.core.dtypes import BOOL, FLOATS, DType, Number
 from opsmith.core.lang import Block, identity
 from opsmith.core.view import Constant, View
-from opsmith.families.launch import Guard
 from opsmith.families.map import Check, Map
+from opsmith.families.shared.launch import Guard
 from opsmith.ops.attributes import number
 
 

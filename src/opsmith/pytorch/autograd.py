@@ -14,7 +14,7 @@ from opsmith.pytorch.tangents import tangent_of
 from opsmith.runtime.arrays.tensor import admit
 from opsmith.runtime.arrays.torch_internals import DUAL_LEVEL, dual_state, may_be_dual
 from opsmith.runtime.binding import Run
-from opsmith.runtime.eager import Function
+from opsmith.runtime.eager import Function, remember
 
 
 def call(function: Function, arguments: dict[str, Any], clean: dict[str, Any]) -> Any:
@@ -38,7 +38,7 @@ def call(function: Function, arguments: dict[str, Any], clean: dict[str, Any]) -
         return known(*operands)
     recipe = Recipe(function, clean, run_and_learn)
     result = recipe(*operands)
-    function.remember(key, recipe)
+    remember(function.plans, key, recipe)
     return result
 
 

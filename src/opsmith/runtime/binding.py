@@ -11,7 +11,8 @@ from opsmith.backends.cpu import launcher as cpu
 from opsmith.core.dtypes import UINT8
 from opsmith.core.errors import is_checked, named
 from opsmith.core.spec import TensorSpec
-from opsmith.families.launch import WAKING_BYTES, fault_error
+from opsmith.families.shared.launch import fault_error
+from opsmith.families.shared.target import WAKING_BYTES
 from opsmith.runtime import devices
 from opsmith.runtime.arguments import Call, kind_for
 from opsmith.runtime.arrays import NUMPY

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opsmith.backends.cpu import launcher, layout
-from opsmith.families.launch import Target
+from opsmith.families.shared.target import Target
 from opsmith.runtime.arrays import torch_kind
 
 # What a GPU call is planned for where there is no GPU: the A100 and the H100.

@@ -181,11 +181,8 @@ class Function:
                 self.declaration, described, call.device, devices.target_of(call.device)
             )
             run = bind(plan, call, list(self.declaration.operands), self.call_with_copy)
-            self.remember(self.key(**call.arguments), run)
+            remember(self.plans, self.key(**call.arguments), run)
         return run
-
-    def remember(self, key: Hashable, run: Run) -> None:
-        remember(self.plans, key, run)
 
     def call_with_copy(self, *operands: Any, position: int) -> Any:
         """Call again with a copy of an operand that overlaps the one being changed."""

@@ -12,8 +12,10 @@ from opsmith.backends.kernel import Kernel
 from opsmith.core import dtypes
 from opsmith.core.spec import TensorSpec
 from opsmith.core.view import Buffer, View
-from opsmith.families.launch import Launch, Pointer, Problem, Target, cdiv, map_leaves
 from opsmith.families.map import Map, copy
+from opsmith.families.shared.launch import Launch, Pointer, map_leaves
+from opsmith.families.shared.sizes import cdiv
+from opsmith.families.shared.target import Problem, Target
 from opsmith.ops.checks import allocatable
 from opsmith.ops.declaration import Declaration
 

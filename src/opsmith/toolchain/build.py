@@ -20,7 +20,7 @@ from opsmith.backends.cpu import launcher as cpu
 from opsmith.backends.cpu import processor
 from opsmith.backends.gpu import launcher as gpu
 from opsmith.backends.kernel import Kernel
-from opsmith.families.launch import Target
+from opsmith.families.shared.target import Target
 from opsmith.ops import aclnn_only
 from opsmith.ops.declaration import Declaration
 from opsmith.toolchain import configs, contents

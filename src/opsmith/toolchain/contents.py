@@ -10,8 +10,8 @@ from opsmith.core import chips, dtypes
 from opsmith.core.chips import Chip
 from opsmith.core.dtypes import DType
 from opsmith.core.view import Constant, View
-from opsmith.families.launch import Target
 from opsmith.families.map import copy, fill
+from opsmith.families.shared.target import Target
 from opsmith.ops.declaration import Declaration
 from opsmith.runtime import devices
 from opsmith.runtime.plan import Plan, kernel_of, make_plan

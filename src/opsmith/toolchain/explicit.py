@@ -15,7 +15,7 @@ from opsmith.core import chips, dtypes
 from opsmith.core.errors import naming
 from opsmith.core.spec import ALIGNMENT, TensorSpec
 from opsmith.core.view import Constant
-from opsmith.families.launch import Fixed, Guard, Multiple, Pointer, Table
+from opsmith.families.shared.launch import Fixed, Guard, Multiple, Pointer, Table
 from opsmith.ops.declaration import Declaration, Role
 from opsmith.runtime import devices, eager, lists
 from opsmith.runtime import plan as planning

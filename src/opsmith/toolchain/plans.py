@@ -13,7 +13,7 @@ import numpy as np
 from opsmith.core import chips, dtypes
 from opsmith.core.errors import naming
 from opsmith.core.spec import TensorSpec
-from opsmith.families.launch import Target
+from opsmith.families.shared.target import Target
 from opsmith.ops import attributes
 from opsmith.ops.declaration import Declaration, Role
 from opsmith.runtime import devices, eager, lists

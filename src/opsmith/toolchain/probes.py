@@ -8,7 +8,7 @@ from typing import Any
 from opsmith.core import dtypes
 from opsmith.core.dtypes import BOOL, INT64, DType
 from opsmith.core.spec import TensorSpec
-from opsmith.families.launch import cdiv
+from opsmith.families.shared.sizes import cdiv
 from opsmith.ops.declaration import Declaration, Role
 from opsmith.ops.formulas import Elementwise
 

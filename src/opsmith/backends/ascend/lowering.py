@@ -13,7 +13,7 @@ from typing import Any
 from opsmith.backends.kernel import Kernel, type_name
 from opsmith.core import lang
 from opsmith.core.chips import Chip
-from opsmith.families.launch import Fixed, Guard, Pointer
+from opsmith.families.shared.launch import Fixed, Guard, Pointer
 
 WORKER = Path(__file__).with_name("worker.py")
 KERNELS_PER_WORKER = 12  # starting one takes as long as lowering a kernel

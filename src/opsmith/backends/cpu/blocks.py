@@ -26,6 +26,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 untraced: list[Callable[..., Any]] = []  # marked, and not yet known to Numba
 
 
+@contextmanager
+def emitting(emit: Any) -> Iterator[None]:
+    """Inside, operations on blocks add their code to this LLVM builder."""
+    token = builder.set(emit)
+    try:
+        yield
+    finally:
+        builder.reset(token)
+
+
 def traced(function: F) -> F:
     """Let kernels call `function`, which gets blocks, pointers and compile-time values."""
     untraced.append(function)

@@ -16,13 +16,13 @@ from llvmlite import ir
 
 from opsmith.backends import native
 from opsmith.backends.cpu import processor, tracing
-from opsmith.backends.cpu.blocks import I64, Block, Pointer, builder
+from opsmith.backends.cpu.blocks import I64, Block, Pointer, emitting
 from opsmith.backends.cpu.memory import get_item, load
 from opsmith.backends.cpu.threads import words_at
 from opsmith.backends.kernel import Kernel
 from opsmith.core.dtypes import INT64
 from opsmith.core.view import Constant
-from opsmith.families import launch
+from opsmith.families.shared import launch
 
 
 def unpack(kernel: Kernel, words: Pointer, slots: Pointer) -> dict[str, Any]:
@@ -64,16 +64,13 @@ def build(kernel: Kernel, symbol: str) -> bytes:
     wrapper = ir.Module()
     entry = ir.Function(wrapper, ir.FunctionType(I64, [I64] * 3), symbol)
     emit = ir.IRBuilder(entry.append_basic_block())
-    token = builder.set(emit)
-    try:
+    with emitting(emit):
         arguments = [Block(word, INT64) for word in entry.args]
         if kernel.parameters:
             task, words, slots = arguments
             named = unpack(kernel, words_at(words), words_at(slots))
             arguments = list(inspect.signature(function).bind(task, **named).args)
         result, definition = tracing.compile_call(function, arguments)
-    finally:
-        builder.reset(token)
     emit.ret(result)
 
     module = llvm.parse_assembly(definition)

@@ -38,7 +38,7 @@ from opsmith.core.dtypes import (
     DType,
     unsigned,
 )
-from opsmith.families.cpu import AHEAD_BYTES, LINE_BYTES
+from opsmith.families.shared.cpu import AHEAD_BYTES, LINE_BYTES
 
 UINT16, UINT32 = unsigned(2), unsigned(4)
 LINE = LINE_BYTES  # also the size of the widest register

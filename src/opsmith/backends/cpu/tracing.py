@@ -17,7 +17,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
 from opsmith.backends.cpu import blocks
-from opsmith.backends.cpu.blocks import ADDRESS, Block, Pointer, builder, llvm_type
+from opsmith.backends.cpu.blocks import ADDRESS, Block, Pointer, builder, emitting, llvm_type
 from opsmith.backends.cpu.memory import get_item, set_item
 from opsmith.core.dtypes import BOOL, INT64, DType, as_dtype
 
@@ -109,12 +109,9 @@ def expose(name: Any, function: Callable[..., Any], overloads: bool = False) -> 
     def result_type(context: Any, kinds: tuple[Any, ...]) -> Any:
         # The only way to learn the result's type is to emit the code once, into a scratch module.
         scratch = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "scratch")
-        token = builder.set(ir.IRBuilder(scratch.append_basic_block()))
-        try:
+        with emitting(ir.IRBuilder(scratch.append_basic_block())):
             blanks = (ir.Constant(context.get_value_type(kind), None) for kind in kinds)
             return type_of(function(*map(from_native, kinds, blanks)))
-        finally:
-            builder.reset(token)
 
     class Template(AbstractTemplate):
         prefer_literal = True
@@ -126,11 +123,8 @@ def expose(name: Any, function: Callable[..., Any], overloads: bool = False) -> 
             return result_type(context, tuple(kinds))(*kinds)
 
     def emit(context: Any, llvm: Any, signature: Any, values: Sequence[Any]) -> Any:
-        token = builder.set(llvm)
-        try:
+        with emitting(llvm):
             return to_native(context, function(*map(from_native, signature.args, values)))
-        finally:
-            builder.reset(token)
 
     Template.key = name
     infer_global(name, types.Function(Template))

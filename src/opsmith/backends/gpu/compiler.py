@@ -14,7 +14,8 @@ from opsmith.backends.gpu import language, ptx
 from opsmith.backends.gpu.language import Block, Const
 from opsmith.backends.kernel import Kernel, type_name
 from opsmith.core.spec import ALIGNMENT
-from opsmith.families.launch import Fixed, Pointer, cdiv, map_leaves
+from opsmith.families.shared.launch import Fixed, Pointer, map_leaves
+from opsmith.families.shared.sizes import cdiv
 
 OPTIONS = {
     "debug": True,  # keeps the assertion that stops the stream

@@ -146,7 +146,7 @@ def program(like: Block) -> Block:
 
 @triton.jit
 def divide(n: Block, divisor: Block) -> Block:
-    """n // d for n >= 0. In 32 bits it is a multiplication; see `families.launch.divisor`."""
+    """n // d for n >= 0. In 32 bits it is a multiplication; see `families.shared.sizes.divisor`."""
     if divisor[0].dtype == tl.int64:
         quotient = n // divisor[0]
     else:

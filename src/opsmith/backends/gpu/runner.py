@@ -8,7 +8,7 @@ from typing import Any
 from llvmlite import ir
 
 from opsmith.backends import native
-from opsmith.backends.cpu.blocks import I64, Block, builder, each
+from opsmith.backends.cpu.blocks import I64, Block, builder, each, emitting
 from opsmith.backends.cpu.memory import get_item, set_item, stack
 from opsmith.backends.cpu.threads import address_of, call, words_at
 from opsmith.backends.gpu import layout as at
@@ -61,9 +61,6 @@ def build(symbol: str) -> bytes:
     module = ir.Module()
     entry = ir.Function(module, ir.FunctionType(I64, [I64] * 3), symbol)
     emit = ir.IRBuilder(entry.append_basic_block())
-    token = builder.set(emit)
-    try:
+    with emitting(emit):
         emit.ret(run(*(Block(word, INT64) for word in entry.args)).value)
-    finally:
-        builder.reset(token)
     return bytes(native.machine().emit_object(native.llvm().parse_assembly(str(module))))

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from opsmith.core.spec import Shape
 from opsmith.core.view import View, merge_axes
-from opsmith.families.coordinates import Coordinates
-from opsmith.families.launch import Launches, Target, general_variant
 from opsmith.families.map import copy
+from opsmith.families.shared.coordinates import Coordinates
+from opsmith.families.shared.launch import Launches
+from opsmith.families.shared.target import Target, or_general
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,12 @@ class Gather:
         source = x.restride(index.shape, x.splice(axis, axis + 1, [1]).strides)
         return Gather(out, source, Coordinates.along(index, x.shape[axis]), (x.strides[axis],))
 
-    @general_variant("maps.gather")
+    @or_general
     def tile(self, target: Target) -> Launches:
+        if target.is_gpu:
+            from opsmith.families.gather.gpu import tile
+        else:
+            from opsmith.families.gather.cpu import tile
         if not self.out.size:
             yield from self.at.check(target)
             return
@@ -42,7 +47,7 @@ class Gather:
             rows = dense.splice(0, depth, []).broadcast_to(self.out.shape)
             yield from replace(self, source=rows, strides=dense.strides[:depth]).tile(target)
         else:
-            yield target.tilings(__name__).tile(self, shape, strides, target)
+            yield tile(self, shape, strides, target)
 
     def table(self) -> View:
         """Every item that a point could pick, once: the indexed axes, then the others."""

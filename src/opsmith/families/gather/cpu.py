@@ -1,18 +1,21 @@
 """Tiling of gathers for the CPU."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 from opsmith.core.spec import Shape
 from opsmith.core.view import merge_axes
-from opsmith.families.cpu import CACHED_BYTES, LINE_BYTES, as_bytes, shuffled, streams, walk_table
-from opsmith.families.launch import Fixed, Launch, Table, Target, cdiv, launch
-
-if TYPE_CHECKING:
-    from opsmith.families.gather import Gather
-
+from opsmith.families.gather import Gather
+from opsmith.families.shared.cpu import (
+    CACHED_BYTES,
+    LINE_BYTES,
+    as_bytes,
+    shuffled,
+    streams,
+    walk_table,
+)
+from opsmith.families.shared.launch import Fixed, Launch, Table, launch
+from opsmith.families.shared.sizes import cdiv
+from opsmith.families.shared.target import Target
 
 # A longer row is worth splitting among threads, or within the cache is left to the C library.
 LONGEST_WHOLE_ROW, LONGEST_CACHED_ROW = 1 << 14, 1 << 11

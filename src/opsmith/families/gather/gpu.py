@@ -1,26 +1,13 @@
 """Tiling of gathers for the GPU."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 from opsmith.core.spec import Shape
-from opsmith.families.launch import (
-    Launch,
-    Target,
-    cdiv,
-    eviction,
-    launch,
-    multiple,
-    power_of_two,
-    vector_items,
-)
+from opsmith.families.gather import Gather
 from opsmith.families.map.gpu import wrap_divisors, wrapping
-
-if TYPE_CHECKING:
-    from opsmith.families.gather import Gather
-
+from opsmith.families.shared.launch import Launch, launch
+from opsmith.families.shared.sizes import cdiv, eviction, multiple, power_of_two, vector_items
+from opsmith.families.shared.target import Target
 
 # A row up to this size fits in a GPU program's shared memory, with room for other programs.
 STAGED_BYTES = 1 << 15

@@ -7,17 +7,19 @@ from opsmith.core.dtypes import FLOATS, INT64, signed
 from opsmith.core.lang import Block, where
 from opsmith.core.spec import dense_strides
 from opsmith.core.view import Constant, View
-from opsmith.families.combiners import MAXIMUM, PRODUCT, WIDE_PRODUCT, Combiner
-from opsmith.families.cpu import ITEM_LANES
 from opsmith.families.general.launches import loosened, portable
 from opsmith.families.general.maps import check_points, located
 from opsmith.families.general.ranks import merge_sort
-from opsmith.families.launch import Fixed, Launch, Launches, Target, cdiv, launch
 from opsmith.families.map import copy, fill
 from opsmith.families.scan import Scan
 from opsmith.families.scan import cpu as cpu_scans
 from opsmith.families.scatter import Scatter
-from opsmith.families.sort import sort
+from opsmith.families.shared.combiners import MAXIMUM, PRODUCT, WIDE_PRODUCT, Combiner
+from opsmith.families.shared.cpu import ITEM_LANES
+from opsmith.families.shared.launch import Fixed, Launch, Launches, launch
+from opsmith.families.shared.sizes import cdiv
+from opsmith.families.shared.sort import sort
+from opsmith.families.shared.target import Target
 
 # Items that a lane combines in turn; as many mantissas cannot overflow. Where neighbouring lanes do
 # not read neighbouring items, each should use up what it fetches before the cache drops it.

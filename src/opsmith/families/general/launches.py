@@ -8,7 +8,8 @@ from typing import Any
 from opsmith.core.dtypes import INT64
 from opsmith.core.spec import Shape
 from opsmith.core.view import View, merge_axes
-from opsmith.families.launch import Fixed, Launch, cdiv, launch, map_leaves
+from opsmith.families.shared.launch import Fixed, Launch, launch, map_leaves
+from opsmith.families.shared.sizes import cdiv
 
 BLOCK = 512
 MOST_PROGRAMS = 65535  # Ascend's limit; a program takes every so many blocks

@@ -9,16 +9,17 @@ from opsmith.core.dtypes import BOOL, INT64, limits, widest
 from opsmith.core.lang import Block, identity, where
 from opsmith.core.spec import Shape
 from opsmith.core.view import Constant, View, merge_axes
-from opsmith.families import cpu
-from opsmith.families.coordinates import Coordinates
 from opsmith.families.gather import Gather
 from opsmith.families.gather import cpu as cpu_gathers
 from opsmith.families.general.launches import layouts, loosened, portable
-from opsmith.families.launch import Launch, Launches, Target
 from opsmith.families.map import Check, Map, Position, copy, fill
 from opsmith.families.map.cpu.walks import walk
 from opsmith.families.map.marks import Marks
 from opsmith.families.map.spread import Spread
+from opsmith.families.shared import cpu
+from opsmith.families.shared.coordinates import Coordinates
+from opsmith.families.shared.launch import Launch, Launches
+from opsmith.families.shared.target import Target
 
 OPERANDS = "abcdefgh"  # the Triton kernel's names for them
 
@@ -82,10 +83,7 @@ def map_items(problem: Map, target: Target) -> Launches:
 
 def spread(problem: Spread, target: Target) -> Launches:
     yield from fill(problem.out, Constant(0, problem.out.dtype)).tile(target)
-    picked = problem.out
-    for axis, pick in enumerate(problem.picks):
-        picked = picked.narrow(axis, pick.start, len(pick), pick.step)
-    yield from copy(problem.source, picked).tile(target)
+    yield from copy(problem.source, problem.out.pick(problem.picks)).tile(target)
 
 
 def marks(problem: Marks, target: Target) -> Launches:

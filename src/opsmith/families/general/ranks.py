@@ -10,10 +10,12 @@ from opsmith.core.view import View
 from opsmith.families.gather import Gather
 from opsmith.families.general.launches import BLOCK, loosened, portable
 from opsmith.families.general.maps import widened
-from opsmith.families.launch import Launch, Launches, Target, cdiv
 from opsmith.families.map import copy
 from opsmith.families.rank import InTopK, TopK, cpu
 from opsmith.families.rank.keys import as_signed, ordering
+from opsmith.families.shared.launch import Launch, Launches
+from opsmith.families.shared.sizes import cdiv
+from opsmith.families.shared.target import Target
 
 LARGEST_GROUP = 16  # a lane reads a group item by item
 
@@ -109,7 +111,7 @@ def in_top_k(problem: InTopK, target: Target) -> Launches:
     targets = (yield from widened(problem.targets, target)).reinterpret(INT64)
     problem = replace(problem, targets=targets)
     if not target.is_gpu:
-        yield loosened(problem.on_cpu(target))
+        yield from map(loosened, cpu.count_above(problem, problem.arguments(), target))
         return
     arguments = problem.arguments()
     yield portable(

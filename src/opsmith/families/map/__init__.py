@@ -8,8 +8,9 @@ from opsmith.core.dtypes import DType
 from opsmith.core.lang import Formula, identity
 from opsmith.core.spec import Shape, dense_strides
 from opsmith.core.view import Constant, View, merge_axes
-from opsmith.families.launch import Guard, Launch, Launches, Target, general_variant
 from opsmith.families.map import cpu, gpu
+from opsmith.families.shared.launch import Guard, Launch, Launches
+from opsmith.families.shared.target import Target, or_general
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Map:
     check: Check | None = None
     widens: bool = False  # whether the first operand may be read as its `dtypes.widest`
 
-    @general_variant("maps.map_items")
+    @or_general
     def tile(self, target: Target) -> Launches:
         if not self.out.size:
             return

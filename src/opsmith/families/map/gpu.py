@@ -1,30 +1,20 @@
 """Tiling of maps for the GPU."""
 
-from __future__ import annotations
-
 import math
-from dataclasses import astuple
-from operator import mul
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opsmith.core.spec import Shape, dense_strides
 from opsmith.core.view import Constant, View
-from opsmith.families.launch import (
-    Fixed,
-    Launch,
-    Launches,
-    Target,
+from opsmith.families.shared.launch import Fixed, Launch, launch
+from opsmith.families.shared.sizes import (
     cdiv,
     divisor,
-    launch,
     multiple,
     power_of_two,
     stride,
     vector_items,
 )
-
-if TYPE_CHECKING:
-    from opsmith.families.map.spread import Axis
+from opsmith.families.shared.target import Target
 
 
 def jumps_of(shape: Shape, strides: Shape) -> list[int]:
@@ -138,38 +128,4 @@ def tile(
         GROUPS=groups,
         WIDTH=width,
         **shared,
-    )
-
-
-def spread(out: View, source: View, axes: list[Axis], target: Target) -> Launches:
-    def layout(width: int) -> tuple[Any, ...]:
-        sizes = [axes[-1].size // width, *(axis.size for axis in axes[-2::-1])]
-        return tuple(
-            (divisor(size), axis.start, divisor(axis.step), axis.count, axis.stride)
-            for size, axis in zip(sizes, axes[::-1], strict=True)
-        )
-
-    width, stretch = group_width(axes[-1].size, out), PROGRAM_BYTES // out.dtype.itemsize
-    # Dividing for each axis of each single item would take longer than writing it.
-    if width > 1 or 2 * len(axes) < out.dtype.itemsize:
-        groups = min(stretch, 2048) // width
-        sizes = {"total": out.size // width, "GROUPS": groups, "WIDTH": width}
-        grid = cdiv(out.size // width, groups)
-        yield launch("spread.pull", grid, out=out, source=source, axes=layout(width), **sizes)
-        return
-    sizes_out, starts, steps, counts, strides = zip(*map(astuple, axes), strict=True)
-    dense = dense_strides(sizes_out)
-    yield launch(
-        "spread.push",
-        cdiv(out.size, stretch),
-        out=out,
-        source=source.unaligned(),
-        axes=layout(1),
-        origin=sum(map(mul, starts, dense)),
-        out_strides=wrapping(counts, tuple(map(mul, steps, dense)), 1),
-        strides=wrapping(counts, strides, 1),
-        divisors=wrap_divisors(counts, 1),
-        total=out.size,
-        STRETCH=stretch,
-        BLOCK=512,
     )

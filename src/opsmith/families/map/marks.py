@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from opsmith.core.view import Constant, View
-from opsmith.families import cpu
-from opsmith.families.launch import Launches, Target, cdiv, general_variant, launch, vector_items
 from opsmith.families.map import Map, grouped
+from opsmith.families.shared import cpu
+from opsmith.families.shared.launch import Launches, launch
+from opsmith.families.shared.sizes import cdiv, vector_items
+from opsmith.families.shared.target import Target, or_general
 
 SHORTEST_ROW_BYTES, LONG_ROW_BYTES = 128, 1024
 STRETCH_BYTES = 1 << 14
@@ -16,7 +18,7 @@ class Marks:
     plain: Map  # gives the same result item by item; its operands end with `on` and `off`
     indices: View  # one for each row along the result's last axis
 
-    @general_variant("maps.marks")
+    @or_general
     def tile(self, target: Target) -> Launches:
         out, (on, off) = self.plain.out, self.plain.operands[-2:]
         depth, size = out.shape[-1], out.dtype.itemsize

@@ -1,11 +1,17 @@
 """The map that undoes a strided slice: zeros, with the source's items spread among them."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from operator import mul
+from typing import Any
 
+from opsmith.core.spec import dense_strides
 from opsmith.core.view import Constant, View
-from opsmith.families.cpu import LINE_BYTES, shuffled, streams
-from opsmith.families.launch import Fixed, Launches, Table, Target, general_variant, launch
-from opsmith.families.map import copy, fill, gpu
+from opsmith.families.map import copy, fill
+from opsmith.families.map.gpu import PROGRAM_BYTES, group_width, wrap_divisors, wrapping
+from opsmith.families.shared.cpu import LINE_BYTES, shuffled, streams
+from opsmith.families.shared.launch import Fixed, Launches, Table, launch
+from opsmith.families.shared.sizes import cdiv, divisor
+from opsmith.families.shared.target import Target, or_general
 
 # Below this, finding where each row of a spread comes from takes longer than writing it twice.
 SHORTEST_SPREAD_ROW = 128
@@ -28,7 +34,7 @@ class Spread:
     source: View  # with an axis for each of the output's
     picks: tuple[range, ...]
 
-    @general_variant("maps.spread")
+    @or_general
     def tile(self, target: Target) -> Launches:
         if not self.source.size:
             yield from fill(self.out, Constant(0, self.out.dtype)).tile(target)
@@ -47,13 +53,11 @@ class Spread:
         if source.size == self.out.size:
             yield from copy(source, self.out).tile(target)
         elif not target.is_gpu and (has_short_rows or not is_large):
-            picked = self.out
-            for number, pick in enumerate(self.picks):
-                picked = picked.narrow(number, min(pick[0], pick[-1]), len(pick), abs(pick.step))
+            picked = self.out.pick([pick[::-1] if pick.step < 0 else pick for pick in self.picks])
             yield from fill(self.out, Constant(0, self.out.dtype)).tile(target)
             yield from copy(source, picked).tile(target)
         else:
-            yield from (gpu.spread if target.is_gpu else on_cpu)(self.out, source, axes, target)
+            yield from (on_gpu if target.is_gpu else on_cpu)(self.out, source, axes, target)
 
 
 def on_cpu(out: View, source: View, axes: list[Axis], target: Target) -> Launches:
@@ -74,6 +78,40 @@ def on_cpu(out: View, source: View, axes: list[Axis], target: Target) -> Launche
         total=out.size,
         chunk=chunk,
         LANES=LINE_BYTES // out.dtype.itemsize,
+    )
+
+
+def on_gpu(out: View, source: View, axes: list[Axis], target: Target) -> Launches:
+    def layout(width: int) -> tuple[Any, ...]:
+        sizes = [axes[-1].size // width, *(axis.size for axis in axes[-2::-1])]
+        return tuple(
+            (divisor(size), axis.start, divisor(axis.step), axis.count, axis.stride)
+            for size, axis in zip(sizes, axes[::-1], strict=True)
+        )
+
+    width, stretch = group_width(axes[-1].size, out), PROGRAM_BYTES // out.dtype.itemsize
+    # Dividing for each axis of each single item would take longer than writing it.
+    if width > 1 or 2 * len(axes) < out.dtype.itemsize:
+        groups = min(stretch, 2048) // width
+        sizes = {"total": out.size // width, "GROUPS": groups, "WIDTH": width}
+        grid = cdiv(out.size // width, groups)
+        yield launch("spread.pull", grid, out=out, source=source, axes=layout(width), **sizes)
+        return
+    sizes_out, starts, steps, counts, strides = zip(*map(astuple, axes), strict=True)
+    dense = dense_strides(sizes_out)
+    yield launch(
+        "spread.push",
+        cdiv(out.size, stretch),
+        out=out,
+        source=source.unaligned(),
+        axes=layout(1),
+        origin=sum(map(mul, starts, dense)),
+        out_strides=wrapping(counts, tuple(map(mul, steps, dense)), 1),
+        strides=wrapping(counts, strides, 1),
+        divisors=wrap_divisors(counts, 1),
+        total=out.size,
+        STRETCH=stretch,
+        BLOCK=512,
     )
 
 

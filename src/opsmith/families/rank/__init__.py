@@ -8,20 +8,12 @@ from opsmith.core.dtypes import FLOATS, INT64, limits
 from opsmith.core.lang import identity
 from opsmith.core.view import Constant, View
 from opsmith.families.gather import Gather
-from opsmith.families.launch import (
-    Fixed,
-    Launch,
-    Launches,
-    Target,
-    general_variant,
-    launch,
-    multiple,
-    unit,
-    vector_items,
-)
 from opsmith.families.map import Map, grouped
 from opsmith.families.rank.keys import as_signed, ascending, ordering
-from opsmith.families.sort import sort
+from opsmith.families.shared.launch import Fixed, Launch, Launches
+from opsmith.families.shared.sizes import multiple, unit, vector_items
+from opsmith.families.shared.sort import sort
+from opsmith.families.shared.target import Target, or_general
 
 
 @dataclass(frozen=True)
@@ -33,11 +25,15 @@ class TopK:
     largest: bool
     sorted: bool = True  # if not, the winners come in any order that keeps ties in theirs
 
-    @general_variant("ranks.top_k")
+    @or_general
     def tile(self, target: Target) -> Launches:
+        if target.is_gpu:
+            from opsmith.families.rank.gpu import tile
+        else:
+            from opsmith.families.rank.cpu import tile
         if self.values.size:
             problem = yield from self.in_three_axes(target)
-            yield from target.tilings(__name__).tile(problem, target)
+            yield from tile(problem, target)
 
     def in_three_axes(self, target: Target) -> Generator[Launch, None, "TopK"]:
         cuts = (self.axis, self.axis + 1)
@@ -103,23 +99,14 @@ class InTopK:
     targets: View
     k: int
 
-    @general_variant("ranks.in_top_k")
+    @or_general
     def tile(self, target: Target) -> Launches:
-        if self.out.size and target.is_gpu:
-            yield from target.tilings(__name__).count_above(self, self.arguments(), target)
-        elif self.out.size:
-            yield self.on_cpu(target)
-
-    def on_cpu(self, target: Target) -> Launch:
-        rows, n = self.scores.shape
-        tasks, chunk = target.share(rows, n * self.scores.dtype.itemsize + 64)
-        arguments, (row_stride, step) = self.arguments(), self.scores.strides
-        is_across = 0 < n < 16 or (n and abs(row_stride) == 1 and abs(step) > 3)
-        if is_across and rows >= 16 and n < 2**31 and not target.is_borrowed:
-            scores = as_signed(self.scores), unit(row_stride), step
-            arguments |= {"scores": scores, "k": min(self.k, n)}
-            return launch("rank.count_across", tasks, chunk=chunk, **arguments)
-        return launch("rank.count_above", tasks, chunk=chunk, **arguments)
+        if target.is_gpu:
+            from opsmith.families.rank.gpu import count_above
+        else:
+            from opsmith.families.rank.cpu import count_above
+        if self.out.size:
+            yield from count_above(self, self.arguments(), target)
 
     def arguments(self) -> dict[str, Any]:
         rows, n = self.scores.shape

@@ -1,18 +1,16 @@
 """Tiling of top-k for the CPU."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 from opsmith.core.dtypes import DType, counter_for
 from opsmith.core.view import View
-from opsmith.families.cpu import shuffled
-from opsmith.families.launch import Launches, Target, cdiv, launch
+from opsmith.families.rank import InTopK, TopK
 from opsmith.families.rank.keys import as_signed
-
-if TYPE_CHECKING:
-    from opsmith.families.rank import TopK
+from opsmith.families.shared.cpu import shuffled
+from opsmith.families.shared.launch import Launches, launch
+from opsmith.families.shared.sizes import cdiv, unit
+from opsmith.families.shared.target import Target
 
 # Up to this many winners are ordered by the task that found them; threads share a radix sort.
 MOST_RANKED = 1 << 15
@@ -122,3 +120,15 @@ def select(
         is_sorted=int(problem.sorted or k <= MOST_INSERTED),
         **arguments,
     )
+
+
+def count_above(problem: InTopK, arguments: dict[str, Any], target: Target) -> Launches:
+    (rows, n), (row_stride, step) = problem.scores.shape, problem.scores.strides
+    tasks, chunk = target.share(rows, n * problem.scores.dtype.itemsize + 64)
+    is_across = 0 < n < 16 or (n and abs(row_stride) == 1 and abs(step) > 3)
+    if is_across and rows >= 16 and n < 2**31 and not target.is_borrowed:
+        scores = as_signed(problem.scores), unit(row_stride), step
+        arguments = arguments | {"scores": scores, "k": min(problem.k, n)}
+        yield launch("rank.count_across", tasks, chunk=chunk, **arguments)
+    else:
+        yield launch("rank.count_above", tasks, chunk=chunk, **arguments)

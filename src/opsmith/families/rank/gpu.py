@@ -1,31 +1,18 @@
 """Tiling of top-k for the GPU."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opsmith.core.dtypes import INT64, counter_for
 from opsmith.core.lang import Block
 from opsmith.core.view import Constant, View
-from opsmith.families.launch import (
-    Fixed,
-    Launch,
-    Launches,
-    Multiple,
-    Target,
-    cdiv,
-    eviction,
-    launch,
-    power_of_two,
-    vector_items,
-)
 from opsmith.families.map import Map, zeroed
+from opsmith.families.rank import InTopK, TopK
 from opsmith.families.rank.keys import as_signed, ascending
-
-if TYPE_CHECKING:
-    from opsmith.families.rank import InTopK, TopK
+from opsmith.families.shared.launch import Fixed, Launch, Launches, Multiple, launch
+from opsmith.families.shared.sizes import cdiv, eviction, power_of_two, vector_items
+from opsmith.families.shared.target import Target
 
 MOST_HELD = 1 << 14  # keys in the registers of one program
 MOST_PAIRED = 128  # up to this many winners are ordered by comparing all pairs

@@ -6,9 +6,10 @@ from typing import Any
 
 from opsmith.core.dtypes import FLOATS
 from opsmith.core.view import Constant, View
-from opsmith.families.combiners import PRODUCT, Combiner
-from opsmith.families.launch import Launch, Launches, Target, general_variant
 from opsmith.families.map import lines
+from opsmith.families.shared.combiners import PRODUCT, Combiner
+from opsmith.families.shared.launch import Launch, Launches
+from opsmith.families.shared.target import Target, or_general
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,15 @@ class Scan:
     exclusive: bool = False
     reverse: bool = False
 
-    @general_variant("folds.scan")
+    @or_general
     def tile(self, target: Target) -> Launches:
+        if target.is_gpu:
+            from opsmith.families.scan.gpu import tile
+        else:
+            from opsmith.families.scan.cpu import tile
         if self.out.size:
             out, x = yield from self.lines(target)
-            yield from target.tilings(__name__).tile(self, out, x, target)
+            yield from tile(self, out, x, target)
 
     def lines(self, target: Target) -> Generator[Launch, None, tuple[View, View]]:
         """The result and the items as (outer, n, inner), in the order that they are scanned in."""

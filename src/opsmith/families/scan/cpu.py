@@ -1,20 +1,17 @@
 """Tiling of scans for the CPU."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opsmith.core.dtypes import FLOAT64, FLOATS, INT64, signed
 from opsmith.core.view import Constant, View
-from opsmith.families.combiners import PRODUCT
-from opsmith.families.cpu import LINE_BYTES, shuffled, streams
-from opsmith.families.launch import Fixed, Launch, Launches, Target, cdiv, launch, power_of_two
 from opsmith.families.map import fill
-
-if TYPE_CHECKING:
-    from opsmith.families.scan import Scan
-
+from opsmith.families.scan import Scan
+from opsmith.families.shared.combiners import PRODUCT
+from opsmith.families.shared.cpu import LINE_BYTES, shuffled, streams
+from opsmith.families.shared.launch import Fixed, Launch, Launches, launch
+from opsmith.families.shared.sizes import cdiv, power_of_two
+from opsmith.families.shared.target import Target
 
 # A few long rows are cut into links of this length, which stay in the cache between their two
 # reads. It is fixed, since it decides the order of the additions.

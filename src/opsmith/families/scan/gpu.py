@@ -1,28 +1,14 @@
 """Tiling of scans for the GPU."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from opsmith.core.dtypes import INT64
 from opsmith.core.view import View
-from opsmith.families.launch import (
-    Fixed,
-    Launches,
-    Target,
-    cdiv,
-    launch,
-    multiple,
-    power_of_two,
-    stride,
-    unit,
-    vector_items,
-)
 from opsmith.families.map import copy, zeroed
-
-if TYPE_CHECKING:
-    from opsmith.families.scan import Scan
-
+from opsmith.families.scan import Scan
+from opsmith.families.shared.launch import Fixed, Launches, launch
+from opsmith.families.shared.sizes import cdiv, multiple, power_of_two, stride, unit, vector_items
+from opsmith.families.shared.target import Target
 
 # Items in a tile. Short lines share one; a line longer than the longest is cut into a chain, whose
 # programs hold more per thread so that fewer of them wait.

@@ -7,18 +7,12 @@ from typing import Any, Self
 
 from opsmith.core.lang import Formula
 from opsmith.core.view import Constant, View, merge_axes
-from opsmith.families.combiners import Combiner
-from opsmith.families.coordinates import Coordinates
-from opsmith.families.launch import (
-    Launch,
-    Launches,
-    Target,
-    general_variant,
-    stride,
-    unit,
-    vector_items,
-)
 from opsmith.families.map import copy, fill
+from opsmith.families.shared.combiners import Combiner
+from opsmith.families.shared.coordinates import Coordinates
+from opsmith.families.shared.launch import Launch, Launches
+from opsmith.families.shared.sizes import stride, unit, vector_items
+from opsmith.families.shared.target import Target, or_general
 
 
 @dataclass(frozen=True)
@@ -43,8 +37,12 @@ class Scatter:
     def is_in_place(self) -> bool:
         return self.base == self.out
 
-    @general_variant("folds.scatter")
+    @or_general
     def tile(self, target: Target) -> Launches:
+        if target.is_gpu:
+            from opsmith.families.scatter.gpu import tile
+        else:
+            from opsmith.families.scatter.cpu import tile
         if not self.out.size or not self.at.count:
             yield from self.at.check(target)
             yield from self.prefill(target)
@@ -55,7 +53,7 @@ class Scatter:
             yield from self.prefill(target)
             yield from replace(self, base=self.out).tile(target)
         else:
-            yield from target.tilings(__name__).tile(self, target)
+            yield from tile(self, target)
 
     def with_dense_updates(self, target: Target) -> Generator[Launch, None, Self]:
         dense = View.new(self.updates.shape, self.updates.dtype)

@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 from opsmith.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, UINT8, computed_in
 from opsmith.core.view import View
-from opsmith.families import combiners
-from opsmith.families.coordinates import Coordinates
 from opsmith.families.gather import Gather
 from opsmith.families.scatter import Scatter
+from opsmith.families.shared import combiners
+from opsmith.families.shared.coordinates import Coordinates
 from opsmith.graph import trace
 from opsmith.graph.glue import shapes
 from opsmith.graph.glue.arithmetic import elementwise

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Annotated, Any
 
 from opsmith.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT64
-from opsmith.families.launch import cdiv
+from opsmith.families.shared.sizes import cdiv
 from opsmith.graph import reading
 from opsmith.graph.adapter import Adapter
 from opsmith.graph.catalogue import TYPES

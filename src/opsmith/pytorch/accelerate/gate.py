@@ -21,7 +21,17 @@ import torch
 from llvmlite import ir
 
 from opsmith.backends import native, store
-from opsmith.backends.cpu.blocks import I8, I64, Block, Pointer, builder, each, scalar, where
+from opsmith.backends.cpu.blocks import (
+    I8,
+    I64,
+    Block,
+    Pointer,
+    builder,
+    each,
+    emitting,
+    scalar,
+    where,
+)
 from opsmith.backends.cpu.memory import get_item, set_item, stack
 from opsmith.backends.cpu.threads import atomic_add, call, words_at
 from opsmith.core.dtypes import INT64
@@ -91,11 +101,8 @@ class Gate:
         module = ir.Module()
         function = ir.Function(module, BOXED_KERNEL, self.symbol)
         state = Pointer(ir.GlobalVariable(module, I8, f"{self.symbol}_state"), INT64)
-        token = builder.set(ir.IRBuilder(function.append_basic_block()))
-        try:
+        with emitting(ir.IRBuilder(function.append_basic_block())):
             self.emit(state, *(Block(word, INT64) for word in function.args))
-        finally:
-            builder.reset(token)
         return bytes(native.machine().emit_object(native.llvm().parse_assembly(str(module))))
 
     def stand_before(self, register: Callable[[], None]) -> bool:

@@ -18,8 +18,8 @@ from opsmith.backends.cpu.vectors import (
     zeros,
 )
 from opsmith.core.dtypes import INT64, limits
-from opsmith.families.combiners import add
 from opsmith.families.rank.cpu import LANES, MOST_INSERTED
+from opsmith.families.shared.combiners import add
 
 MOST_COMPARED = 64
 DEEPEST = 256  # two partitions shorten a stretch by a quarter at least

@@ -17,8 +17,8 @@ from opsmith.backends.cpu.kernels.coordinates import LANES as POINTS
 from opsmith.backends.cpu.memory import copy_items, first, load, prefetch, stack, store
 from opsmith.backends.cpu.vectors import apply, cast, count_true, spread, where
 from opsmith.core.dtypes import FLOAT64, unsigned
-from opsmith.families.combiners import multiply_finitely
 from opsmith.families.scatter.cpu.tables import WAY_PLACES
+from opsmith.families.shared.combiners import multiply_finitely
 
 
 def finite_product(a: Any, b: Any) -> Any:

@@ -5,7 +5,7 @@ import triton.language as tl
 
 from opsmith.backends.gpu import ptx
 from opsmith.backends.gpu.kernels.coordinates import CACHED
-from opsmith.backends.gpu.kernels.sort import exchange, rank_digits, warp_order
+from opsmith.backends.gpu.kernels.sort import sort_tile, warp_order
 from opsmith.backends.gpu.language import Block, Const, program
 
 
@@ -259,10 +259,7 @@ def descend(
             key = read_keys(line + best[j] * x[2], local + 32 * j < k, key_constants, KEY)
             # Counted up from the threshold, keys have fewer digits; inverted, they sort best first.
             keys += (~(tl.maximum(key, low) - low),)
-        for shift in range(0, ptx.highest_bit(high - low) + 1, 8):
-            tl.debug_barrier()
-            slots = rank_digits(chosen, keys, shift, 255, 8, THREADS)[0]
-            keys, best = exchange(chosen, keys, slots, local), exchange(chosen, best, slots, local)
+        _, best = sort_tile(chosen, keys, best, ptx.highest_bit(high - low) + 1, 8)
         for j in tl.static_range(K // THREADS):
             emit(values, indices, x, row, inner, k, local + 32 * j, best[j], local + 32 * j < k)
     else:

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from opsmith.backends.gpu.language import Block, Const, compiled, program
-from opsmith.families import recurrence
+from opsmith.families.scan import recurrence
 
 times = compiled(recurrence.times)
 

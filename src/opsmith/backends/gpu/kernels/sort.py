@@ -61,6 +61,15 @@ def count(
 
 
 @triton.jit
+def read_tile(room: Block, like: Block, local: Block) -> Block:
+    SIZE: Const = like[0].dtype.primitive_bitwidth // 8
+    items: Block = ()
+    for j in tl.static_range(len(like)):
+        items += (ptx.load(room + SIZE * (local + 32 * j), like[0].dtype),)
+    return items
+
+
+@triton.jit
 def exchange(room: Block, items: Block, slots: Block, local: Block) -> Block:
     """Move each thread's items to their slots in the tile, and read the tile back in order."""
     SIZE: Const = items[0].dtype.primitive_bitwidth // 8
@@ -68,17 +77,14 @@ def exchange(room: Block, items: Block, slots: Block, local: Block) -> Block:
     for j in tl.static_range(len(items)):
         ptx.store(room + SIZE * slots[j], items[j], True)
     tl.debug_barrier()
-    moved: Block = ()
-    for j in tl.static_range(len(items)):
-        moved += (ptx.load(room + SIZE * (local + 32 * j), items[0].dtype),)
-    return moved
+    return read_tile(room, items, local)
 
 
 @triton.jit
 def rank_digits(
     room: Block, keys: Block, shift: Block, mask: Block, BITS: Const, THREADS: Const
 ) -> Block:
-    """Each key's slot in a stable order by digit, and the slot where each digit starts.
+    """Each key's slot in a stable order by digit; and each digit's first slot and count.
 
     A warp holds a stretch of the keys, 32 at a time. `room` has 4 bytes per warp and digit.
     """
@@ -112,13 +118,26 @@ def rank_digits(
     for w in tl.static_range(WARPS):
         ptx.store(room + 4 * (w * BINS + digits), start + by_warp[w], True)
     tl.debug_barrier()
-    return [(rank & 0xFFFF) + ptx.load(room + 4 * (rank >> 16), tl.int32) for rank in ranks], start
+    slots = [(rank & 0xFFFF) + ptx.load(room + 4 * (rank >> 16), tl.int32) for rank in ranks]
+    return slots, start, found
 
 
 @triton.jit
 def warp_order(THREADS: Const, ITEMS: Const) -> Block:
     """The place in a tile of each thread's first item. Its others follow 32 apart."""
     return tl.arange(0, THREADS) // 32 * (32 * ITEMS) + tl.arange(0, THREADS) % 32
+
+
+@triton.jit
+def sort_tile(room: Block, keys: Block, items: Block, bits: Block, BITS: Const) -> Block:
+    """Order keys and their items, held in `warp_order`, by `bits` bits. Items stay in `room`."""
+    THREADS: Const = keys[0].shape[0]
+    local = warp_order(THREADS, len(keys))
+    for shift in range(0, bits, BITS):
+        tl.debug_barrier()
+        slots = rank_digits(room, keys, shift, (1 << BITS) - 1, BITS, THREADS)[0]
+        keys, items = exchange(room, keys, slots, local), exchange(room, items, slots, local)
+    return keys, items
 
 
 @triton.jit
@@ -158,7 +177,7 @@ def place(
 
     WIDEST: Const = max(KEY.primitive_bitwidth, n.dtype.primitive_bitwidth) // 8
     room = ptx.allocate(max(THREADS // 8 << BITS, WIDEST * THREADS * ITEMS))
-    slots, start = rank_digits(room, own, shift, mask, BITS, THREADS)
+    slots, start, _ = rank_digits(room, own, shift, mask, BITS, THREADS)
     SIZE: Const = n.dtype.primitive_bitwidth // 8
     shifts = ptx.allocate(SIZE << BITS)
     goal = tl.cumsum(overall, 0) - overall + earlier

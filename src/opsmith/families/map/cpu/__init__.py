@@ -13,7 +13,8 @@ from opsmith.core.dtypes import unsigned
 from opsmith.core.lang import identity
 from opsmith.core.spec import Shape
 from opsmith.core.view import View, merge_axes
-from opsmith.families.cpu import (
+from opsmith.families.map.cpu.walks import copying, is_costly, long_copies, short_rows, walk
+from opsmith.families.shared.cpu import (
     ITEM_LANES,
     LINE_BYTES,
     SHUFFLED_STEPS,
@@ -22,8 +23,9 @@ from opsmith.families.cpu import (
     shuffled,
     streams,
 )
-from opsmith.families.launch import Fixed, Launch, Launches, Table, Target, cdiv, launch
-from opsmith.families.map.cpu.walks import copying, is_costly, long_copies, short_rows, walk
+from opsmith.families.shared.launch import Fixed, Launch, Launches, Table, launch
+from opsmith.families.shared.sizes import cdiv
+from opsmith.families.shared.target import Target
 
 LONGEST_GROUP = 4
 SHORT_ROW_BYTES = 256

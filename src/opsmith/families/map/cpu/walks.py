@@ -6,7 +6,7 @@ from typing import Any
 from opsmith.core.lang import COSTLY, identity
 from opsmith.core.spec import Shape
 from opsmith.core.view import View
-from opsmith.families.cpu import (
+from opsmith.families.shared.cpu import (
     AHEAD_BYTES,
     CACHED_BYTES,
     ITEM_LANES,
@@ -16,7 +16,9 @@ from opsmith.families.cpu import (
     streams,
     walk_table,
 )
-from opsmith.families.launch import Fixed, Launch, Launches, Target, cdiv, launch, power_of_two
+from opsmith.families.shared.launch import Fixed, Launch, Launches, launch
+from opsmith.families.shared.sizes import cdiv, power_of_two
+from opsmith.families.shared.target import Target
 
 
 def is_costly(shared: dict[str, Any]) -> bool:

@@ -5,10 +5,6 @@ from dataclasses import replace
 from opsmith.core.dtypes import FLOATS, INT64, computed_in, limits, signed
 from opsmith.core.lang import Block, where
 from opsmith.core.view import Constant, View
-from opsmith.families.combiners import MAXIMUM
-from opsmith.families.coordinates import Coordinates
-from opsmith.families.cpu import CACHED_BYTES, LINE_BYTES
-from opsmith.families.launch import Fixed, Launches, Target, launch
 from opsmith.families.map import Map, Position, grouped
 from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.cpu.arguments import both_rows, in_strips, lanes_for
@@ -23,7 +19,12 @@ from opsmith.families.scatter.cpu.direct import (
 )
 from opsmith.families.scatter.cpu.keys import from_key, nan_key, to_key
 from opsmith.families.scatter.cpu.tables import table_count, through_tables, way_count
-from opsmith.families.sort import sort
+from opsmith.families.shared.combiners import MAXIMUM
+from opsmith.families.shared.coordinates import Coordinates
+from opsmith.families.shared.cpu import CACHED_BYTES, LINE_BYTES
+from opsmith.families.shared.launch import Fixed, Launches, launch
+from opsmith.families.shared.sort import sort
+from opsmith.families.shared.target import Target
 
 SHORTEST_RUN = 32  # shorter runs between the gaps of a result's rows are written item by item
 

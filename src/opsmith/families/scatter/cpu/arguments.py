@@ -6,11 +6,13 @@ from typing import Any, TypeAlias
 
 from opsmith.core.dtypes import FLOATS, INT64, counter_for
 from opsmith.core.view import Constant, View
-from opsmith.families.cpu import CACHED_BYTES, ITEM_LANES, shuffled
-from opsmith.families.launch import Fixed, Launch, Target, cdiv, power_of_two
 from opsmith.families.map.cpu.walks import number_offsets
 from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.cpu.keys import nan_key
+from opsmith.families.shared.cpu import CACHED_BYTES, ITEM_LANES, shuffled
+from opsmith.families.shared.launch import Fixed, Launch
+from opsmith.families.shared.sizes import cdiv, power_of_two
+from opsmith.families.shared.target import Target
 
 Rows: TypeAlias = tuple[Any, ...]
 # Tasks share a row if each gets this much of it.

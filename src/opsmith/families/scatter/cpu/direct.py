@@ -6,9 +6,6 @@ from opsmith.core.dtypes import FLOAT32, UINT8, counter_for
 from opsmith.core.lang import identity
 from opsmith.core.spec import dense_strides
 from opsmith.core.view import Constant, View
-from opsmith.families.combiners import SUM
-from opsmith.families.cpu import CACHED_BYTES, LINE_BYTES, STREAMED_BYTES, shuffled
-from opsmith.families.launch import WAKING_BYTES, Brief, Fixed, Launches, Target, cdiv, launch, unit
 from opsmith.families.map import Map, fill, grouped
 from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.cpu.arguments import (
@@ -19,6 +16,11 @@ from opsmith.families.scatter.cpu.arguments import (
     lanes_for,
     listing,
 )
+from opsmith.families.shared.combiners import SUM
+from opsmith.families.shared.cpu import CACHED_BYTES, LINE_BYTES, STREAMED_BYTES, shuffled
+from opsmith.families.shared.launch import Fixed, Launches, launch
+from opsmith.families.shared.sizes import cdiv, unit
+from opsmith.families.shared.target import WAKING_BYTES, Brief, Target
 
 # So many additions in float32 lose less than four parts in a million.
 FLOAT32_HITS = 64

@@ -3,8 +3,8 @@
 from opsmith.core.dtypes import limits
 from opsmith.core.lang import Block, where
 from opsmith.core.view import Constant, View
-from opsmith.families.combiners import MAXIMUM
 from opsmith.families.scatter import Scatter
+from opsmith.families.shared.combiners import MAXIMUM
 
 
 def ordered(bits: Block) -> Block:

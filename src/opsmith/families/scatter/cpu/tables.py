@@ -2,10 +2,12 @@
 
 from opsmith.core.dtypes import FLOATS, UINT8
 from opsmith.core.view import View
-from opsmith.families.combiners import SUM
-from opsmith.families.launch import Brief, Launches, Target, cdiv, launch, power_of_two, unit
 from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.cpu.arguments import both_rows, lanes_for, listing
+from opsmith.families.shared.combiners import SUM
+from opsmith.families.shared.launch import Launches, launch
+from opsmith.families.shared.sizes import cdiv, power_of_two, unit
+from opsmith.families.shared.target import Brief, Target
 
 MOST_TABLES, TABLE_ITEMS = 16, 1 << 15
 # How far apart the totals of one place lie. A power of two would confuse the cache.

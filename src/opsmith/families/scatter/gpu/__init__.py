@@ -1,18 +1,14 @@
 """Tiling of scatters for the GPU. No variant uses an atomic whose order could show in a result."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from opsmith.core.dtypes import FLOATS
-from opsmith.families.combiners import PRODUCT, SUM, WIDE_PRODUCT
-from opsmith.families.launch import Launches, Target, cdiv, launch, multiple
+from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.gpu import atomics, buckets, overwrite, tables
 from opsmith.families.scatter.gpu.arguments import columns_of, empty_result, writing
 from opsmith.families.scatter.gpu.runs import by_runs
-
-if TYPE_CHECKING:
-    from opsmith.families.scatter import Scatter
+from opsmith.families.shared.combiners import PRODUCT, SUM, WIDE_PRODUCT
+from opsmith.families.shared.launch import Launches, launch
+from opsmith.families.shared.sizes import cdiv, multiple
+from opsmith.families.shared.target import Target
 
 # Searching reads every point once per program. Within these limits it beats the launches of a sort.
 MOST_SEARCHED, MOST_SEARCHERS, MOST_POINTS = 1 << 24, 1 << 13, 1 << 13

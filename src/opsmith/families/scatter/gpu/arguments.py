@@ -1,15 +1,12 @@
 """Arguments that several of the GPU's scatter kernels take."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opsmith.core.view import Constant
-from opsmith.families.launch import Target, cdiv, divisor, power_of_two, stride, vector_items
-
-if TYPE_CHECKING:
-    from opsmith.families.scatter import Scatter
+from opsmith.families.scatter import Scatter
+from opsmith.families.shared.sizes import cdiv, divisor, power_of_two, stride, vector_items
+from opsmith.families.shared.target import Target
 
 THREADS = 128
 BATCH = 8  # rows that a thread has in flight

@@ -1,20 +1,16 @@
 """Scatters whose result is the same in any order, so that atomics can find it."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from opsmith.core.dtypes import FLOATS, limits
 from opsmith.core.lang import Block, where
 from opsmith.core.view import Constant, View
-from opsmith.families.combiners import MAXIMUM
-from opsmith.families.launch import Launches, Target, cdiv, launch
 from opsmith.families.map import Map, fill
 from opsmith.families.rank.keys import as_signed, ordering
+from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.gpu.arguments import items_of
-
-if TYPE_CHECKING:
-    from opsmith.families.scatter import Scatter
+from opsmith.families.shared.combiners import MAXIMUM
+from opsmith.families.shared.launch import Launches, launch
+from opsmith.families.shared.sizes import cdiv
+from opsmith.families.shared.target import Target
 
 BLOCK, WARPS = 2048, 16  # the larger a block, the fewer atomics reach a busy place
 

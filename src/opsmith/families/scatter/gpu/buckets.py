@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 from opsmith.core.dtypes import INT32, signed
 from opsmith.core.view import View
-from opsmith.families.launch import Launch, Launches, Target, cdiv, launch, power_of_two
 from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.gpu.arguments import empty_result, items_of, writing
+from opsmith.families.shared.launch import Launch, Launches, launch
+from opsmith.families.shared.sizes import cdiv, power_of_two
+from opsmith.families.shared.target import Target
 
 GROUP_BITS = 5  # neighbouring items of the output share a bucket, which then writes whole lines
 MOST_BUCKETS = 1024  # with more, a bucket's share of a chunk is too short to read well

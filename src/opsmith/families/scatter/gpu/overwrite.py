@@ -1,18 +1,14 @@
 """Scatters in which each place keeps its last update."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from opsmith.core.dtypes import INT32, counter_for
 from opsmith.core.view import Constant, View
-from opsmith.families.launch import Launches, Target, cdiv, divisor, launch, multiple, power_of_two
 from opsmith.families.map import zeroed
+from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.gpu import buckets
 from opsmith.families.scatter.gpu.arguments import columns_of, row_tiles
-
-if TYPE_CHECKING:
-    from opsmith.families.scatter import Scatter
+from opsmith.families.shared.launch import Launches, launch
+from opsmith.families.shared.sizes import cdiv, divisor, multiple, power_of_two
+from opsmith.families.shared.target import Target
 
 MOST_DEALT, MOST_DEALT_BYTES, SLOTS = 1 << 15, 1 << 22, 1 << 13
 DEALT_WARPS = 16

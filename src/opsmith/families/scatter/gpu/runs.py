@@ -1,26 +1,13 @@
 """The general scatter on a GPU: sort the points, then combine each run of equal places."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opsmith.core.dtypes import UINT8, counter_for
 from opsmith.core.view import View
-from opsmith.families.combiners import WIDE_PRODUCT
-from opsmith.families.coordinates import Coordinates
-from opsmith.families.launch import (
-    Fixed,
-    Launch,
-    Launches,
-    Target,
-    cdiv,
-    launch,
-    power_of_two,
-    vector_items,
-)
 from opsmith.families.map import zeroed
+from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.gpu.arguments import (
     BATCH,
     columns_of,
@@ -28,10 +15,12 @@ from opsmith.families.scatter.gpu.arguments import (
     row_tiles,
     writing,
 )
-from opsmith.families.sort import sort
-
-if TYPE_CHECKING:
-    from opsmith.families.scatter import Scatter
+from opsmith.families.shared.combiners import WIDE_PRODUCT
+from opsmith.families.shared.coordinates import Coordinates
+from opsmith.families.shared.launch import Fixed, Launch, Launches, launch
+from opsmith.families.shared.sizes import cdiv, power_of_two, vector_items
+from opsmith.families.shared.sort import sort
+from opsmith.families.shared.target import Target
 
 # Up to about this many points, comparing every pair in one launch beats the launches of a sort.
 COUNTED_PER_CORE = 40

@@ -1,16 +1,12 @@
 """Scatters of narrow rows through tables of accumulators in shared memory."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from opsmith.core.dtypes import UINT8
 from opsmith.core.view import View
-from opsmith.families.launch import Launches, Target, cdiv, launch
+from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.gpu.arguments import BATCH, empty_result, items_of, writing
-
-if TYPE_CHECKING:
-    from opsmith.families.scatter import Scatter
+from opsmith.families.shared.launch import Launches, launch
+from opsmith.families.shared.sizes import cdiv
+from opsmith.families.shared.target import Target
 
 TABLE_BYTES = 1 << 15  # of all the warps of a program
 MOST_REREAD = 1 << 16  # items that every program may look through, to make do with one launch

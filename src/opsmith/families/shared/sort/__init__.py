@@ -4,9 +4,12 @@ from collections.abc import Generator
 
 from opsmith.core.dtypes import DType, counter_for
 from opsmith.core.view import View
-from opsmith.families.combiners import SUM
-from opsmith.families.launch import Launch, Target, launch, multiple
 from opsmith.families.scan import Scan
+from opsmith.families.shared.combiners import SUM
+from opsmith.families.shared.launch import Launch, launch
+from opsmith.families.shared.sizes import multiple
+from opsmith.families.shared.sort import cpu, gpu
+from opsmith.families.shared.target import Target
 
 
 def sort(
@@ -17,7 +20,7 @@ def sort(
     Gives the sorted keys, and for each the position in its row that it came from.
     """
     rows, n = keys.shape
-    passes = target.tilings(__name__).Passes(keys, bits, target)
+    passes = (gpu if target.is_gpu else cpu).Passes(keys, bits, target)
     yield from passes.preparation
     counter, bins = counter or counter_for(n), 1 << passes.width
     counts, totals = (View.new([rows, bins, passes.parts], counter) for _ in range(2))

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from opsmith.core.dtypes import FLOAT64
 from opsmith.core.lang import Block, where
 from opsmith.core.view import Constant, View
-from opsmith.families.launch import Fixed, Launches, Target, cdiv, launch, power_of_two, unit
 from opsmith.families.map import lines
+from opsmith.families.shared.launch import Fixed, Launches, launch
+from opsmith.families.shared.sizes import cdiv, power_of_two, unit
+from opsmith.families.shared.target import Target
 
 TILE = 1024  # items to a GPU program
 STRIP = 32  # columns of a tile, unless its lines are short

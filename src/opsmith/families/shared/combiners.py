@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from opsmith.core.dtypes import FLOAT64, FLOATS, INT32, DType, Number, computed_in, limits, signed
 from opsmith.core.lang import Block, Formula, absolute, copysign, fma, like, where
 from opsmith.core.view import Constant, View
-from opsmith.families.launch import Target
+from opsmith.families.shared.target import Target
 
 
 def add(a: Block, b: Block) -> Block:

@@ -10,19 +10,10 @@ from typing import Any
 from opsmith.core.dtypes import counter_for
 from opsmith.core.spec import Shape, dense_strides
 from opsmith.core.view import View
-from opsmith.families.launch import (
-    Fixed,
-    Guard,
-    Launch,
-    Launches,
-    Target,
-    cdiv,
-    launch,
-    multiple,
-    stride,
-    unit,
-)
 from opsmith.families.map import grouped
+from opsmith.families.shared.launch import Fixed, Guard, Launch, Launches, launch
+from opsmith.families.shared.sizes import cdiv, multiple, stride, unit
+from opsmith.families.shared.target import Target
 
 BLOCK = 512
 

@@ -6,7 +6,7 @@ from typing import Any
 from opsmith.core.dtypes import UINT8
 from opsmith.core.spec import Shape
 from opsmith.core.view import Constant, View
-from opsmith.families.launch import Fixed, Table
+from opsmith.families.shared.launch import Fixed, Table
 
 LINE_BYTES = 64
 CACHED_BYTES = 1 << 19  # this much stays in the cache of one core

@@ -3,7 +3,9 @@
 from typing import Any
 
 from opsmith.core.view import View
-from opsmith.families.launch import Launch, Target, cdiv
+from opsmith.families.shared.launch import Launch
+from opsmith.families.shared.sizes import cdiv
+from opsmith.families.shared.target import Target
 
 DIGIT_BITS = 14  # a task's counters stay in its first two cache levels
 

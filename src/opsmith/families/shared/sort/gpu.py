@@ -4,8 +4,10 @@ from typing import Any
 
 from opsmith.core.dtypes import INT32
 from opsmith.core.view import Constant, View
-from opsmith.families.launch import Launch, Target, cdiv
 from opsmith.families.map import fill
+from opsmith.families.shared.launch import Launch
+from opsmith.families.shared.sizes import cdiv
+from opsmith.families.shared.target import Target
 
 # Wider digits save passes, but their runs are too short to write whole cache lines.
 DIGIT_BITS = 8

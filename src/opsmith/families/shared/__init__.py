@@ -1,0 +1,1 @@
+"""What the families have in common: targets, launches, sizes, indices, combiners and a sort."""
