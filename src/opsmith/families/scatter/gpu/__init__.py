@@ -2,7 +2,7 @@
 
 from opsmith.core.dtypes import FLOATS
 from opsmith.families.scatter import Scatter
-from opsmith.families.scatter.gpu import atomics, buckets, overwrite, tables
+from opsmith.families.scatter.gpu import atomics, buckets, overwrite, piles, tables
 from opsmith.families.scatter.gpu.arguments import columns_of, empty_result, writing
 from opsmith.families.scatter.gpu.runs import by_runs
 from opsmith.families.shared.combiners import PRODUCT, SUM, WIDE_PRODUCT
@@ -15,6 +15,7 @@ MOST_SEARCHED, MOST_SEARCHERS, MOST_POINTS = 1 << 24, 1 << 13, 1 << 13
 QUICKLY_SEARCHED = 1 << 19  # and within this one, every other variant
 SEARCH_TILE = 2048
 NARROW_STRIP = 32
+FEWEST_PILED = 1 << 19  # items in rows of 3 or more, from which piles are quicker than buckets
 
 
 def tile(scatter: Scatter, target: Target) -> Launches:
@@ -52,6 +53,9 @@ def tile(scatter: Scatter, target: Target) -> Launches:
         return atomics.by_adding(scatter, target)
     if can_search:
         return by_search(scatter, target)
+    is_many = inner >= 3 and scatter.updates.size > FEWEST_PILED
+    if piles.suit(scatter, target) and (is_many or not in_buckets):
+        return piles.by_piling(scatter, target)
     if in_buckets:
         return buckets.by_summing(scatter, in_buckets, target)
     if not combiner.rounds and suits_atomics and places * inner <= 3 * count + (1 << 17):

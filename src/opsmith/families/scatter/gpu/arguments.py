@@ -26,6 +26,12 @@ def empty_result(scatter: Scatter, target: Target) -> Constant | None:
     return Constant.of(scatter.combiner.empty(scatter.out.dtype), dtype)
 
 
+def suits_prefill(scatter: Scatter, target: Target) -> bool:
+    """Not if the result is large and most places get updates: they would be written twice."""
+    is_large = scatter.out.buffer.nbytes > target.cores << 17
+    return scatter.is_in_place or scatter.at.places > 4 * scatter.at.count or not is_large
+
+
 def items_of(scatter: Scatter) -> dict[str, Any]:
     """For a kernel that takes the updates item by item."""
     inner = divisor(scatter.inner) if scatter.inner > 1 else None

@@ -13,6 +13,7 @@ from opsmith.families.scatter.gpu.arguments import (
     columns_of,
     empty_result,
     row_tiles,
+    suits_prefill,
     writing,
 )
 from opsmith.families.shared.combiners import WIDE_PRODUCT
@@ -27,14 +28,12 @@ COUNTED_PER_CORE = 40
 
 
 def by_runs(scatter: Scatter, target: Target) -> Launches:
-    count, places = scatter.at.count, scatter.at.places
+    places = scatter.at.places
     keys, order = yield from sorted_places(scatter.at, target)
-    is_large = scatter.out.buffer.nbytes > target.cores << 17
-    if scatter.is_in_place or places > 4 * count or not is_large:
+    if suits_prefill(scatter, target):
         yield from scatter.prefill(target)
         yield from levels(scatter, keys, order, None, target)
         return
-    # When most places get updates, writing only the others afterwards saves a pass over them all.
     marks = yield from zeroed([places], UINT8, target)
     yield from levels(scatter, keys, order, marks, target)
     grid, sizes = row_tiles(scatter, places, vectors=16)

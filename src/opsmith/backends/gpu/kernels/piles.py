@@ -1,0 +1,209 @@
+"""Mid-sized sums of rows, in two launches where a whole sort would take a dozen.
+
+`deal` orders each chunk of the points by bucket, as `buckets.deal` does, but in a way that timing
+cannot change. `collect` piles up one bucket's points in shared memory, a tile at a time, sorts the
+pile by place and adds each run to the output.
+"""
+
+import triton
+import triton.language as tl
+
+from opsmith.backends.gpu import ptx
+from opsmith.backends.gpu.kernels.buckets import bucket_and_slot, key_of
+from opsmith.backends.gpu.kernels.coordinates import check, resolve
+from opsmith.backends.gpu.kernels.rows import pointers_to, read, write
+from opsmith.backends.gpu.kernels.runs import segmented
+from opsmith.backends.gpu.kernels.sort import (
+    exchange,
+    rank_digits,
+    read_tile,
+    sort_tile,
+    warp_order,
+)
+from opsmith.backends.gpu.language import Block, Const, program
+
+# Stretches of one place's rows that `deal` sums ahead, and the rows that it has in flight.
+SHORTEST, LONGEST, IN_FLIGHT = tl.constexpr(4), tl.constexpr(32), tl.constexpr(16)
+LEEWAY = tl.constexpr(16)  # by which a share exceeds twice the mean before it counts as busy
+
+
+@triton.jit
+def entry(table: Block, i: Block, n: Block) -> Block:
+    """A word of shared memory, or -1 outside the first `n`."""
+    is_inside = (i >= 0) & (i < n)
+    return tl.where(is_inside, ptx.load(table + 4 * tl.where(is_inside, i, 0), tl.int32), -1)
+
+
+@triton.jit
+def sum_stretches(
+    sums: Block, updates: Block, keys: Block, order: Block, origin: Block, inner: Block,
+    neutral: Block, CHUNK: Const, SUMS: Const, PIECES: Const, COLUMNS: Const,
+) -> None:  # fmt: skip
+    """In a sorted chunk, replace each long stretch of one key by a single point, for its sum."""
+    i, heads = tl.arange(0, CHUNK), ptx.allocate(4 * SUMS)
+    key = entry(keys, i, CHUNK)
+    run = tl.associative_scan(tl.where(key != entry(keys, i - 1, CHUNK), i, 0), 0, larger)
+    head = i - (i - run) % LONGEST
+    is_long = (key >= 0) & (entry(keys, head + SHORTEST - 1, CHUNK) == key)
+    if tl.sum((is_long & (i == head)).to(tl.int32)) > SUMS:  # only the longest have room
+        is_long &= entry(keys, head + CHUNK // SUMS - 1, CHUNK) == key
+    number = tl.cumsum((is_long & (i == head)).to(tl.int32), 0)
+    ptx.store(heads + 4 * (number - 1), i, is_long & (i == head))
+    stretches, columns = tl.max(number), tl.arange(0, COLUMNS)[None, :]
+    tl.debug_barrier()
+    for first in range(0, stretches, PIECES):
+        stretch = first + tl.arange(0, PIECES)[:, None]
+        start, wanted = entry(heads, stretch, stretches), (stretch < stretches) & (columns < inner)
+        place = entry(keys, start, CHUNK)
+        total = tl.full((PIECES, COLUMNS), neutral, neutral.dtype)
+        for done in range(0, LONGEST, IN_FLIGHT):
+            for b in tl.static_range(IN_FLIGHT):
+                row = origin + entry(order, start + done + b, CHUNK)
+                live = wanted & (entry(keys, start + done + b, CHUNK) == place)
+                total += tl.load(pointers_to(updates, row, columns), live, neutral)
+        tl.store(sums + ((tl.program_id(0) * SUMS + stretch) * inner + columns), total, wanted)
+    tl.debug_barrier()
+    ptx.store(keys + 4 * i, i * 0 - 1, is_long & (i != head))
+    ptx.store(order + 4 * i, CHUNK + number - 1, is_long)
+
+
+@triton.jit
+def larger(a: Block, b: Block) -> Block:
+    return tl.maximum(a, b)
+
+
+@triton.jit
+def by_bucket(room: Block, keys: Block, bits: Block, BITS: Const) -> Block:
+    """As `rank_digits`. Points without a place come after the last bucket."""
+    buckets: Block = ()
+    for i in tl.static_range(len(keys)):
+        bucket, _ = bucket_and_slot(keys[i], bits, 0)
+        buckets += (tl.where(keys[i] >= 0, bucket, 1 << BITS),)
+    tl.debug_barrier()
+    return rank_digits(room, buckets, 0, -1, BITS + 1, keys[0].shape[0])
+
+
+@triton.jit
+def deal(
+    words: Block, shares: Block, sums: Block, updates: Block, index: Block, index_step: Block,
+    axes: Block, fault: Block, count: Block, inner: Block, bits: Block, width: Block,
+    neutral: Block, WRAP: Const, BITS: Const, CHUNK: Const, SUMS: Const, THREADS: Const,
+    DIGIT_BITS: Const, PIECES: Const, COLUMNS: Const,
+) -> None:  # fmt: skip
+    """A word is slot * 2 * CHUNK, plus a row of the chunk or, from CHUNK on, of its `sums`."""
+    ITEMS: Const = CHUNK // THREADS
+    first, local = program(count) * CHUNK, warp_order(THREADS, ITEMS)
+    bits, width = bits.to(tl.int32), width.to(tl.int32)
+    bad_point = tl.full((THREADS,), -1, count.dtype)
+    keys: Block = ()
+    rows: Block = ()
+    for i in tl.static_range(ITEMS):
+        j = first + local + 32 * i
+        place, live, is_bad = resolve(index + j * index_step, j < count, axes, WRAP)
+        bad_point = tl.where(is_bad, j, bad_point)
+        keys, rows = keys + (tl.where(live, place.to(tl.int32), -1),), rows + (local + 32 * i,)
+    room = ptx.allocate(max(THREADS // 4 << BITS, 8 * CHUNK))
+    each = tl.arange(0, 2 << BITS)
+    ranks, start, lengths = by_bucket(room, keys, bits, BITS)
+    if tl.max(tl.where(each < 1 << bits, lengths, 0)) > (2 * CHUNK >> bits) + LEEWAY:
+        # A busy place would hold up its bucket.
+        keys, rows = sort_tile(room, keys, rows, bits + ptx.highest_bit(width) + 1, DIGIT_BITS)
+        for i in tl.static_range(ITEMS):
+            ptx.store(room + 4 * (CHUNK + local + 32 * i), keys[i], True)
+        tl.debug_barrier()
+        sum_stretches(
+            sums, updates, room + 4 * CHUNK, room, first, inner, neutral, CHUNK, SUMS, PIECES,
+            COLUMNS,
+        )  # fmt: skip
+        tl.debug_barrier()
+        keys, rows = read_tile(room + 4 * CHUNK, keys, local), read_tile(room, rows, local)
+        ranks, start, lengths = by_bucket(room, keys, bits, BITS)
+    tl.store(shares + (program(count) << bits) + each, start + (lengths << 16), each < 1 << bits)
+    own: Block = ()
+    for i in tl.static_range(ITEMS):
+        own += (bucket_and_slot(keys[i], bits, 0)[1] * 2 * CHUNK + rows[i],)
+    own = exchange(room, own, ranks, local)
+    for i in tl.static_range(ITEMS):
+        tl.store(words + first + local + 32 * i, own[i])
+    check(index + bad_point * index_step, bad_point >= 0, axes, fault, WRAP)
+
+
+@triton.jit
+def add_runs(
+    out: Block, updates: Block, sums: Block, keys: Block, order: Block, n: Block, inner: Block,
+    columns: Block, neutral: Block, COMBINE: Const, MERGE: Const, PIECES: Const, BATCH: Const,
+) -> None:  # fmt: skip
+    """Threads keep to their columns and walk a piece of the pile. A scan then joins the pieces."""
+    piece, length = tl.arange(0, PIECES)[:, None], (n + PIECES - 1) // PIECES
+    start, wanted = piece * length, columns < inner
+    before, first = entry(keys, start - 1, n), entry(keys, start, n)
+    total = tl.full((PIECES, columns.shape[1]), neutral, neutral.dtype)
+    head, key = total, first
+    for done in range(0, length, BATCH):
+        batch: Block = ()
+        for b in tl.static_range(BATCH):
+            live = (done + b < length) & (key >= 0) & wanted
+            following = tl.where(done + b < length, entry(keys, start + done + b + 1, n), key)
+            row = entry(order, start + done + b, n).to(columns.dtype)
+            summed = sums + (~row * inner + columns)
+            sources = tl.where(row < 0, summed, pointers_to(updates, row, columns))
+            item = tl.load(sources, live, neutral)
+            ends = live & (key != following)
+            held = read(out, key.to(columns.dtype), columns, ends & (key != before), neutral)
+            batch += ((key, ends, item, held),)
+            key = following
+        for b in tl.static_range(BATCH):
+            place, ends, item, held = batch[b]
+            total = COMBINE(total, item)
+            goals = pointers_to(out, place.to(columns.dtype), columns)
+            tl.store(goals, MERGE(held, total), ends & (place != before))
+            head = tl.where(ends & (place == before), total, head)
+            total = tl.where(ends, neutral, total)
+    restarts = tl.broadcast_to((key != before).to(tl.int32), total.shape)
+    carried, _ = tl.associative_scan((total, restarts), 0, segmented(COMBINE))
+    carry = tl.gather(carried, tl.broadcast_to(tl.maximum(piece - 1, 0), total.shape), 0)
+    has_head = (before >= 0) & (first == before) & (key != before) & wanted
+    write(out, out, before.to(columns.dtype), columns, has_head, COMBINE(carry, head), MERGE)
+
+
+@triton.jit
+def collect(
+    out: Block, updates: Block, words: Block, shares: Block, sums: Block, chunks: Block,
+    inner: Block, bits: Block, width: Block, neutral: Block, COMBINE: Const, MERGE: Const,
+    CHUNK: Const, CHUNK_BITS: Const, SUMS: Const, THREADS: Const, ITEMS: Const, PIECES: Const,
+    COLUMNS: Const, BATCH: Const, DIGIT_BITS: Const,
+) -> None:  # fmt: skip
+    """A program takes a bucket, and finds each point's chunk by bisecting the shares' ends."""
+    TILE: Const = THREADS * ITEMS
+    bucket, columns = program(chunks), tl.arange(0, COLUMNS)[None, :].to(chunks.dtype)
+    each, local = tl.arange(0, 1 << CHUNK_BITS), warp_order(THREADS, ITEMS)
+    share = tl.load(shares + (each << bits) + bucket, each < chunks, 0)
+    running, stops = tl.cumsum(share >> 16, 0), (share & 0xFFFF) + (share >> 16)
+    ends, shifts = ptx.allocate(4 << CHUNK_BITS), ptx.allocate(4 << CHUNK_BITS)
+    ptx.store(ends + 4 * each, running, True)
+    ptx.store(shifts + 4 * each, each * CHUNK + stops - running, True)
+    room = ptx.allocate(max(8 * TILE, THREADS // 8 << DIGIT_BITS))
+    total, width = tl.max(running), width.to(tl.int32)
+    for first in range(0, total, TILE):
+        tl.debug_barrier()
+        slots: Block = ()
+        rows: Block = ()
+        for i in tl.static_range(ITEMS):
+            number, chunk = first + local + 32 * i, local * 0
+            for bit in tl.static_range(CHUNK_BITS - 1, -1, -1):
+                is_past = ptx.load(ends + 4 * (chunk + (1 << bit) - 1), tl.int32) <= number
+                chunk += tl.where(is_past, 1 << bit, 0)
+            at = number + ptx.load(shifts + 4 * chunk, tl.int32)
+            word = tl.load(words + at, number < total, (width - 1) * 2 * CHUNK)
+            row = word & CHUNK - 1
+            slots += (word // (2 * CHUNK),)
+            rows += (tl.where(word & CHUNK == 0, chunk * CHUNK + row, ~(chunk * SUMS + row)),)
+        slots, _ = sort_tile(room, slots, rows, ptx.highest_bit(width - 1 | 1) + 1, DIGIT_BITS)
+        for i in tl.static_range(ITEMS):
+            key = key_of(bucket.to(tl.int32), slots[i], bits.to(tl.int32), 0)
+            ptx.store(room + 4 * (TILE + local + 32 * i), key, True)
+        tl.debug_barrier()
+        add_runs(
+            out, updates, sums, room + 4 * TILE, room, tl.minimum(total - first, TILE), inner,
+            columns, neutral, COMBINE, MERGE, PIECES, BATCH,
+        )  # fmt: skip
