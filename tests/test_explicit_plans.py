@@ -127,6 +127,18 @@ def test_a_workspace_must_be_large_enough_and_apart():
         plan(x, workspace=x)
 
 
+@pytest.mark.parametrize("put", [np.asarray, torch.from_numpy])
+def test_a_warm_plan_still_refuses_a_workspace_off_its_boundary(put):
+    x = np.arange(4096, dtype=np.float32)
+    plan = opsmith.plan(opsmith.top_k, x, 2)
+    memory = np.zeros(plan.workspace_size + 32, np.uint8)
+    first = -memory.ctypes.data % 16
+    aligned, shifted = (put(memory[first + by :][: plan.workspace_size]) for by in (0, 13))
+    assert plan(put(x), workspace=aligned)[1].tolist() == [4095, 4094]
+    with pytest.raises(ValueError, match="from a 16-byte boundary"):
+        plan(put(x), workspace=shifted)
+
+
 def test_a_map_can_write_over_its_operand(real_kind):
     x = real_kind.put(X)
     opsmith.plan(opsmith.shrink, x, 2.0, 1.0)(x, out=x)

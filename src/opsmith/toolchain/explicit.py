@@ -3,6 +3,7 @@
 import contextlib
 import zlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from ctypes import addressof, c_char
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from types import FunctionType
@@ -88,10 +89,14 @@ class Plan:
         **by_name: Any,
     ) -> Any:  # fmt: skip
         given = tensors if out is None else (*tensors, *as_tuple(out))
-        if workspace is not None and self.recipe.workspace_size:
+        if lends := workspace is not None and self.recipe.workspace_size:
             given += (workspace,)
         try:
-            run = self.bindings[key_of(given, len(tensors), out, stream)]
+            run = self.bindings.get(key_of(given, len(tensors), out, stream))
+            # An ndarray's key leaves out its address, but kernels use atomics in the workspace.
+            if lends and type(workspace) is np.ndarray:
+                address = addressof(c_char.from_buffer(given[-1]))  # `.ctypes` is slower by 1 µs
+                run = None if address % ALIGNMENT else run
         except (KeyError, TypeError, ValueError, RuntimeError):
             run = None
         if run and not by_name:
