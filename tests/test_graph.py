@@ -525,6 +525,15 @@ def test_the_first_true_or_false_item_of_a_mask_is_found(put):
     assert applied("ArgMin", mask, axis=1).tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("put", [np.asarray, torch.from_numpy])
+def test_a_matrix_product_of_masks_tells_which_rows_meet(put):
+    rows = np.zeros((3, 256), bool)  # a count in a byte would wrap to zero
+    rows[0], rows[1, 7] = True, True
+    met = applied("MatMul", put(rows), put(rows), transpose_b=True)
+    assert met.dtype == put(rows).dtype
+    assert met.tolist() == [[True, True, False], [True, True, False], [False, False, False]]
+
+
 def of_two(kind, type, x, y, is_constant):
     graph = Graph()
     graph.output(graph.add(type, graph.input("x"), y if is_constant else graph.input("y")))

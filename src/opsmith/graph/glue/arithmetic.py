@@ -136,5 +136,7 @@ def matmul(a: Tensor, b: Tensor, transpose_a: Flag = False, transpose_b: Flag = 
     )
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"the shapes {a.shape} and {b.shape} do not multiply as matrices")
+    if a.dtype == BOOL:  # PyTorch has no such product. No rounding turns a count into zero.
+        return cast(matmul(cast(a, dtypes.FLOAT32), cast(b, dtypes.FLOAT32)), BOOL)
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     return computed("MatMul", (*batch, *a.shape[-2:-1], *b.shape[1:][-1:]), a.dtype, a, b)
