@@ -79,7 +79,7 @@ def keep_last(
             starts, lengths, longest = shares_of(
                 shares, bucket, bits, first + (thread >> lane_bits), teams, chunks, CHUNK, BATCH
             )
-            i, seen = thread & (1 << lane_bits) - 1, seen | longest
+            i, seen = thread & (1 << lane_bits) - 1, seen | longest.to(tl.int32)
             while ptx.any_in_warp(i < longest):
                 batch: Block = ()
                 for b in tl.static_range(BATCH):
