@@ -19,8 +19,9 @@ from opsmith.backends.gpu import compiler, launcher, ptx
 from opsmith.backends.kernel import word_of
 from opsmith.core import dtypes
 from opsmith.core.errors import named
+from opsmith.core.nested import map_leaves
 from opsmith.core.view import Constant
-from opsmith.families.shared.launch import Fixed, Pointer, fault_error, map_leaves
+from opsmith.families.shared.launch import Fixed, Pointer, fault_error
 from opsmith.families.shared.target import Target
 
 # So few multiprocessors that small inputs reach the variants made for large ones.

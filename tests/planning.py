@@ -12,7 +12,8 @@ from opsmith.backends.gpu import launcher
 from opsmith.backends.kernel import Kernel
 from opsmith.core import dtypes
 from opsmith.core.errors import naming
-from opsmith.families.shared.launch import Pointer, leaves
+from opsmith.core.nested import leaves
+from opsmith.families.shared.launch import Pointer
 from opsmith.families.shared.target import Target
 from opsmith.runtime.arguments import adopt
 from opsmith.runtime.arrays import NUMPY

@@ -7,17 +7,10 @@ from types import FunctionType
 from typing import Any
 
 from opsmith.core.dtypes import DType
+from opsmith.core.nested import map_leaves
 from opsmith.core.spec import ALIGNMENT
 from opsmith.core.view import Constant
-from opsmith.families.shared.launch import (
-    Fixed,
-    Guard,
-    Launch,
-    Multiple,
-    Pointer,
-    Table,
-    map_leaves,
-)
+from opsmith.families.shared.launch import Fixed, Guard, Launch, Multiple, Pointer, Table
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import opsmith
-from opsmith.graph.reading import printable
+from opsmith.core.errors import printable
 from opsmith.ops.declaration import Declaration
 from opsmith.toolchain.plans import declarations
 

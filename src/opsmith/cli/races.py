@@ -18,7 +18,7 @@ from opsmith.bench.record import Record
 from opsmith.bench.report import report
 from opsmith.bench.timing import copy_bandwidth
 from opsmith.cli.common import print_json, progress, replacing
-from opsmith.graph.reading import printable
+from opsmith.core.errors import printable
 
 STDOUT = Path("-")
 

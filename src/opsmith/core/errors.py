@@ -38,3 +38,11 @@ def naming(function: str) -> Iterator[None]:
     except (IndexError, MemoryError, MissingBinary, TypeError, ValueError) as error:
         named(function, error)
         raise
+
+
+def printable(text: str | bytes) -> str:
+    """Text from a file, with escapes in place of whatever a terminal would act on."""
+    text = text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

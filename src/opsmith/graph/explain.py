@@ -4,7 +4,7 @@ import contextlib
 from collections import defaultdict
 from typing import Any
 
-from opsmith.families.shared.launch import map_leaves
+from opsmith.core.nested import map_leaves
 from opsmith.graph.arrays import describe
 from opsmith.graph.model import Graph
 from opsmith.graph.nodes import Node, Value, values_in

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from types import ModuleType
 
+from opsmith.core.errors import printable
 from opsmith.graph.model import Graph
-from opsmith.graph.reading import printable
 
 MOST_BYTES = 2**31 - 1  # protobuf's limit
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from opsmith.core import dtypes
 from opsmith.core.errors import checked
+from opsmith.core.nested import leaves, map_leaves
 from opsmith.core.spec import TensorSpec
-from opsmith.families.shared.launch import leaves, map_leaves
 from opsmith.graph import arrays
 from opsmith.graph.adapter import REGISTERED, Adapter
 from opsmith.graph.catalogue import TYPES

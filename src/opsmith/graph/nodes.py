@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from opsmith.core.dtypes import DType
-from opsmith.families.shared.launch import leaves, map_leaves
+from opsmith.core.nested import leaves, map_leaves
 from opsmith.graph.glue import shapes
 from opsmith.graph.trace import Tensor, call
 from opsmith.ops import attributes

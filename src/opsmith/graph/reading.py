@@ -55,14 +55,6 @@ def from_bytes(name: str, shape: Sequence[int], dtype: DType, data: bytes) -> np
     return (items.view(np.uint8) != 0 if dtype == BOOL else items).reshape(shape)
 
 
-def printable(text: str | bytes) -> str:
-    """A model's text, with escapes in place of whatever a terminal would act on."""
-    text = text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 class Reading:
     """A parsed model and the graph that it fills, with its values and all that is unsupported."""
 

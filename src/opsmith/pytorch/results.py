@@ -17,7 +17,7 @@ from opsmith.ops.declaration import Declaration
 from opsmith.pytorch.internals import example_value
 from opsmith.pytorch.rules import IN_PLACE, SEGMENTS, STRIDED, Rules, spliced, subscript, tiling
 from opsmith.runtime.arrays.tensor import SYMBOLS
-from opsmith.runtime.plan import check_dtypes
+from opsmith.runtime.plan import symbolic
 
 LONG = 1 << 16  # the first guess at a length that depends on data
 
@@ -83,14 +83,9 @@ def lowered(
         described = {
             name: example(value, guess, name in batched) for name, value in arguments.items()
         }
-        check_dtypes(declaration, described)
-        for name, value in described.items():
-            if name in declaration.attributes:
-                described[name] = declaration.attributes[name](value, name)
-            elif isinstance(value, TensorSpec):
-                described[name] = View.of(name, value)
+        given = symbolic(declaration, described)
         try:
-            return declaration.lower(**described).results
+            return declaration.lower(**given).results
         except (IndexError, ValueError) as error:
             errors.append(error)
     raise errors[0]

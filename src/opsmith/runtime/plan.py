@@ -10,10 +10,11 @@ import numpy as np
 from opsmith.backends import bundles
 from opsmith.backends.kernel import Kernel
 from opsmith.core import dtypes
+from opsmith.core.nested import map_leaves
 from opsmith.core.spec import TensorSpec
 from opsmith.core.view import Buffer, View
 from opsmith.families.map import Map, copy
-from opsmith.families.shared.launch import Launch, Pointer, map_leaves
+from opsmith.families.shared.launch import Launch, Pointer
 from opsmith.families.shared.sizes import cdiv
 from opsmith.families.shared.target import Problem, Target
 from opsmith.ops.checks import allocatable
@@ -55,16 +56,13 @@ def make_plan(
     The results go to tensors like `outputs`, if there are any. They pass through the workspace if
     their layouts need it, or if `staged` asks for it.
     """
-    check_dtypes(declaration, arguments)
+    given = symbolic(declaration, arguments)
     inputs = {name: value for name, value in arguments.items() if isinstance(value, TensorSpec)}
-    views = {name: View.of(name, spec) for name, spec in inputs.items()}
-    attributes = {
-        name: read(arguments[name], name) for name, read in declaration.attributes.items()
-    }
+    views = {name: given[name] for name in inputs}
     if declaration.mutated:
         check_distinct_items(views[declaration.mutated])
 
-    lowered = declaration.lower(**{**arguments, **views, **attributes})
+    lowered = declaration.lower(**given)
     fresh = () if declaration.mutated else lowered.results
     for view in fresh:
         allocatable(view)
@@ -95,6 +93,16 @@ def make_plan(
         overwritable=overwritable(problems[-1]),
         is_staged=staged,
     )
+
+
+def symbolic(declaration: Declaration[Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments as a declaration's body takes them: specs as views, and attributes read."""
+    check_dtypes(declaration, arguments)
+    views = {name: View.of(name, v) for name, v in arguments.items() if isinstance(v, TensorSpec)}
+    attributes = {
+        name: read(arguments[name], name) for name, read in declaration.attributes.items()
+    }
+    return {**arguments, **views, **attributes}
 
 
 def tiled(problems: Sequence[Problem], target: Target) -> list[Launch]:

@@ -21,6 +21,7 @@ from opsmith.backends.cpu.memory import get_item, load
 from opsmith.backends.cpu.threads import words_at
 from opsmith.backends.kernel import Kernel
 from opsmith.core.dtypes import INT64
+from opsmith.core.nested import map_leaves
 from opsmith.core.view import Constant
 from opsmith.families.shared import launch
 
@@ -43,7 +44,7 @@ def unpack(kernel: Kernel, words: Pointer, slots: Pointer) -> dict[str, Any]:
             return words + word()
         return words_at(get_item(slots, 0)) if parameter.kind is launch.Guard else word()
 
-    return {name: launch.map_leaves(argument, parameter) for name, parameter in kernel.parameters}
+    return {name: map_leaves(argument, parameter) for name, parameter in kernel.parameters}
 
 
 @contextmanager

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from opsmith.backends import bundles, native, store
 from opsmith.backends.cpu import layout, openmp
 from opsmith.backends.kernel import Kernel, word_of
-from opsmith.families.shared.launch import Fixed, Guard, Launch, Pointer, Table, leaves
+from opsmith.core.nested import leaves
+from opsmith.families.shared.launch import Fixed, Guard, Launch, Pointer, Table
 from opsmith.families.shared.target import Brief
 
 RUN, WORK, HELP_OUT = RUNNERS = [

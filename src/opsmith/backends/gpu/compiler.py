@@ -13,8 +13,9 @@ from triton.compiler import ASTSource, make_backend
 from opsmith.backends.gpu import language, ptx
 from opsmith.backends.gpu.language import Block, Const
 from opsmith.backends.kernel import Kernel, type_name
+from opsmith.core.nested import map_leaves
 from opsmith.core.spec import ALIGNMENT
-from opsmith.families.shared.launch import Fixed, Pointer, map_leaves
+from opsmith.families.shared.launch import Fixed, Pointer
 from opsmith.families.shared.sizes import cdiv
 
 OPTIONS = {

@@ -19,7 +19,8 @@ from opsmith.backends import bundles, native, store
 from opsmith.backends.gpu import driver, layout
 from opsmith.backends.kernel import Kernel, word_of
 from opsmith.core.dtypes import INT64
-from opsmith.families.shared.launch import Fixed, Launch, Pointer, fault_error, leaves
+from opsmith.core.nested import leaves
+from opsmith.families.shared.launch import Fixed, Launch, Pointer, fault_error
 
 FAULT_SLOT = layout.FAULT - layout.FIRST_BUFFER  # as the plan would number it
 FAULT_BYTES = 24

@@ -6,9 +6,10 @@ from types import MappingProxyType
 from typing import Any
 
 from opsmith.core.dtypes import INT64
+from opsmith.core.nested import map_leaves
 from opsmith.core.spec import Shape
 from opsmith.core.view import View, merge_axes
-from opsmith.families.shared.launch import Fixed, Launch, launch, map_leaves
+from opsmith.families.shared.launch import Fixed, Launch, launch
 from opsmith.families.shared.sizes import cdiv
 
 BLOCK = 512

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from opsmith.core.dtypes import DType, counter_for
+from opsmith.core.nested import leaves
 from opsmith.core.view import View
 
 
@@ -107,20 +108,3 @@ def fault_error(launches: Sequence[Launch], record: bytes) -> Exception:
     guard: Guard | None = launches[number].guard
     assert guard is not None
     return guard.error(item, bound)
-
-
-def leaves(values: tuple[Any, ...]) -> list[Any]:
-    """The members of nested tuples, in order."""
-    found = []
-    for value in values:
-        if type(value) is tuple:
-            found += leaves(value)
-        else:
-            found.append(value)
-    return found
-
-
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    if type(value) is tuple:
-        return tuple([map_leaves(function, member) for member in value])
-    return function(value)

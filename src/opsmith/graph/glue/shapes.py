@@ -7,7 +7,7 @@ import numpy as np
 
 from opsmith.core import dtypes
 from opsmith.core.dtypes import BOOL, FLOAT32, FLOATS, INT64, DType
-from opsmith.families.shared.launch import leaves
+from opsmith.core.nested import leaves
 from opsmith.graph.glue.libraries import computed, viewed
 from opsmith.graph.trace import Tensor, call, literal
 from opsmith.ops import copies

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from opsmith.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS
+from opsmith.core.errors import printable
 from opsmith.graph import reading
 from opsmith.graph.adapter import REGISTERED
 from opsmith.graph.mindir.schema import Model as Model
 from opsmith.graph.mindir.table import ADAPTERS
 from opsmith.graph.model import Graph
-from opsmith.graph.reading import printable
 
 DTYPES = reading.DTYPES | {17: FLOAT64}
 # An attribute's types. Those up to 16 are a scalar's dtype.

@@ -7,11 +7,11 @@ import numpy as np
 import onnx
 
 from opsmith.core.dtypes import BOOL, FLOAT32, INT64
+from opsmith.core.errors import printable
 from opsmith.graph import reading
 from opsmith.graph.adapter import REGISTERED, Adapter
 from opsmith.graph.model import Graph
 from opsmith.graph.onnx.table import ADAPTERS
-from opsmith.graph.reading import printable
 
 Model = onnx.ModelProto
 

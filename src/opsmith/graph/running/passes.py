@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
-from opsmith.families.shared.launch import leaves, map_leaves
+from opsmith.core.nested import leaves, map_leaves
 from opsmith.graph.glue.shapes import as_tensor
 from opsmith.graph.nodes import MOST_ITEMS, Node, Value, is_short
 from opsmith.graph.trace import Step, Tensor, Trace

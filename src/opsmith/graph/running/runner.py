@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from opsmith.core import dtypes
-from opsmith.families.shared.launch import map_leaves
+from opsmith.core.nested import map_leaves
 from opsmith.graph import arrays
 from opsmith.graph.glue import shapes
 from opsmith.graph.nodes import Node, Value, values_in
