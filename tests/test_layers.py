@@ -76,7 +76,7 @@ INSIDERS = {
     "pytorch/accelerate/gate.py",
     "backends/cpu/openmp.py",
     "backends/cpu/tracing.py",
-    "backends/cpu/processor.py",
+    "backends/cpu/lowering.py",
     "backends/gpu/compiler.py",
     "backends/gpu/language.py",
 }

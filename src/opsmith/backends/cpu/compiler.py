@@ -15,8 +15,8 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from opsmith.backends import native
-from opsmith.backends.cpu import processor, tracing
-from opsmith.backends.cpu.blocks import I64, Block, Pointer, emitting
+from opsmith.backends.cpu import lowering, processor, tracing
+from opsmith.backends.cpu.blocks import I64, Block, Pointer, emitting, scalar
 from opsmith.backends.cpu.memory import get_item, load
 from opsmith.backends.cpu.threads import words_at
 from opsmith.backends.kernel import Kernel
@@ -47,6 +47,16 @@ def unpack(kernel: Kernel, words: Pointer, slots: Pointer) -> dict[str, Any]:
     return {name: map_leaves(argument, parameter) for name, parameter in kernel.parameters}
 
 
+def with_definitions(module: Any) -> Any:
+    """Link in the functions that the module calls, and those that they call."""
+    for function in module.functions:
+        if function.is_declaration and function.name in lowering.definitions:
+            module.link_in(llvm.parse_assembly(lowering.definitions[function.name]))
+            return with_definitions(module)
+    module.verify()
+    return module
+
+
 @contextmanager
 def without_collections() -> Iterator[None]:
     """Numba makes so many objects that looking for cycles takes a tenth of its time."""
@@ -71,14 +81,16 @@ def build(kernel: Kernel, symbol: str) -> bytes:
             task, words, slots = arguments
             named = unpack(kernel, words_at(words), words_at(slots))
             arguments = list(inspect.signature(function).bind(task, **named).args)
-        result, definition = tracing.compile_call(function, arguments)
-    emit.ret(result)
+        result = tracing.helper(function)(*arguments)
+    emit.ret(I64(0) if result is None else scalar(result).value)
 
-    module = llvm.parse_assembly(definition)
-    wrapper.triple, wrapper.data_layout = module.triple, module.data_layout
-    module.link_in(llvm.parse_assembly(str(wrapper)))
+    machine = native.machine(*processor.host())
+    wrapper.triple, wrapper.data_layout = machine.triple, str(machine.target_data)
+    module = with_definitions(llvm.parse_assembly(str(wrapper)))
     # Numba's names are unique only within the process that compiled them.
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != symbol:
             value.linkage = "internal"
-    return bytes(native.machine(*processor.host()).emit_object(module))
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))

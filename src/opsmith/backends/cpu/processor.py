@@ -1,11 +1,14 @@
 """The CPU that kernels are compiled for."""
 
+import functools
 
+
+@functools.cache
 def host() -> tuple[str, str]:
     """Its name and features. They are Numba's, whose settings can choose another CPU."""
-    from numba.core.registry import cpu_target
+    from opsmith.backends.cpu import lowering
 
-    _, name, features = cpu_target.target_context.codegen().magic_tuple()
+    _, name, features = lowering.context().codegen().magic_tuple()
     return name, features
 
 

@@ -8,16 +8,25 @@ less compile time than one more Numba function.
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from types import FunctionType
+from typing import Any, TypeVar, cast
 
-import numba
 from llvmlite import ir
 from numba.core import types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-from opsmith.backends.cpu import blocks
-from opsmith.backends.cpu.blocks import ADDRESS, Block, Pointer, builder, emitting, llvm_type
+from opsmith.backends.cpu import blocks, lowering
+from opsmith.backends.cpu.blocks import (
+    ADDRESS,
+    Block,
+    Pointer,
+    builder,
+    emitting,
+    llvm_type,
+    scalar,
+    where,
+)
 from opsmith.backends.cpu.memory import get_item, set_item
 from opsmith.core.dtypes import BOOL, INT64, DType, as_dtype
 
@@ -119,8 +128,7 @@ def expose(name: Any, function: Callable[..., Any], overloads: bool = False) -> 
         def generic(self, kinds: tuple[Any, ...], keywords: Any) -> Any:
             if overloads and not mentions_ours(kinds):
                 return None
-            context = numba.core.registry.cpu_target.target_context
-            return result_type(context, tuple(kinds))(*kinds)
+            return result_type(lowering.context(), tuple(kinds))(*kinds)
 
     def emit(context: Any, llvm: Any, signature: Any, values: Sequence[Any]) -> Any:
         with emitting(llvm):
@@ -144,35 +152,37 @@ expose(operator.iadd, operator.add, overloads=True)
 expose(operator.getitem, get_item, overloads=True)
 expose(operator.setitem, set_item, overloads=True)
 
-OPTIONS = {
-    "_nrt": False,
-    "error_model": "numpy",
-    "no_cpython_wrapper": True,
-    "no_cfunc_wrapper": True,
-}
+
+@blocks.traced
+def smallest(*numbers: Any) -> Any:
+    return functools.reduce(lambda a, b: where(a < b, a, b), map(scalar, numbers))
+
+
+@blocks.traced
+def largest(*numbers: Any) -> Any:
+    return functools.reduce(lambda a, b: where(a > b, a, b), map(scalar, numbers))
+
+
+EXTREMES = {"min": smallest, "max": largest}
 
 
 def helper(function: F) -> F:
-    """A part of a kernel that needs control flow of its own."""
-    compiled: F = numba.njit(forceinline=True, **OPTIONS)(function)
-    return compiled
+    """A function with control flow, which Numba compiles. Calling the result emits a call of it."""
 
+    @functools.cache
+    def rebound() -> Any:
+        # Numba's `min` and `max` would have to be compiled in each process.
+        return FunctionType(function.__code__, function.__globals__ | EXTREMES)
 
-def compile_call(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Any, str]:
-    """Compile `function` with Numba and emit a call of it.
+    def call(*arguments: Any) -> Any:
+        while blocks.untraced:
+            marked = blocks.untraced.pop()
+            expose(marked, marked)
+        kinds, emit = tuple(map(type_of, arguments)), builder.get()
+        lowered, context = lowering.lower(rebound(), kinds), lowering.context()
+        callee = context.declare_function(emit.module, lowered)
+        values = [to_native(context, argument) for argument in arguments]
+        _, result = context.call_conv.call_function(emit, callee, lowered.restype, kinds, values)
+        return from_native(lowered.restype, result)
 
-    Returns its result (an int64, 0 if it returns nothing) and the LLVM IR that defines it.
-    """
-    while blocks.untraced:
-        marked = blocks.untraced.pop()
-        expose(marked, marked)
-    kinds = tuple(type_of(argument) for argument in arguments)
-    dispatcher = numba.njit(**OPTIONS)(function)
-    dispatcher.compile(kinds)
-    (compiled,) = dispatcher.overloads.values()
-    context, emit = compiled.target_context, builder.get()
-    callee = context.declare_function(emit.module, compiled.fndesc)
-    returned = compiled.signature.return_type
-    values = [to_native(context, argument) for argument in arguments]
-    _, result = context.call_conv.call_function(emit, callee, returned, kinds, values)
-    return blocks.I64(0) if returned == types.none else result, compiled.library.get_llvm_str()
+    return cast(F, blocks.traced(call))
