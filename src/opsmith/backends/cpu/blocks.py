@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 
-from opsmith.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
+from opsmith.backends.cpu.processor import has_feature
+from opsmith.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, unsigned
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 ADDRESS = I8.as_pointer()
@@ -83,6 +84,8 @@ class Block:
             return self
         emit, wanted = builder.get(), llvm_type(dtype, self.lanes)
         has_sign = self.dtype.kind == "i"
+        if (self.dtype, dtype) == (INT64, FLOAT64) and self.lanes > 1 and lacks_long_conversions():
+            return in_two_halves(self)
         if self.is_float and dtype.kind == "f":
             cast = emit.fpext if dtype.itemsize > self.dtype.itemsize else emit.fptrunc
         elif self.is_float:
@@ -171,10 +174,22 @@ def unify(*operands: Any) -> list[Any]:
     ]
 
 
-def arithmetic(floats: str, signed: str, unsigned: str) -> Callable[[Any, Any], Block]:
+def lacks_long_conversions() -> bool:
+    return has_feature("sse2") and not has_feature("avx512dq")
+
+
+def in_two_halves(longs: Any) -> Block:
+    """An int64 as a float64: each half becomes the last digits of a large, known float."""
+    low = (longs & 0xFFFFFFFF | 0x4330 << 48).view(FLOAT64)
+    high = (longs.view(unsigned(8)) >> 32 ^ (0x4530 << 48 | 1 << 31)).view(FLOAT64)
+    total: Block = high - (2.0**84 + 2.0**63 + 2.0**52) + low
+    return total
+
+
+def arithmetic(floats: str, signed: str, others: str) -> Callable[[Any, Any], Block]:
     def apply(left: Any, right: Any) -> Block:
         a, b = unify(left, right)
-        name = {"f": floats, "i": signed}.get(a.dtype.kind, unsigned)
+        name = {"f": floats, "i": signed}.get(a.dtype.kind, others)
         if not name:
             raise TypeError(f"this operator does not apply to {a.dtype} blocks")
         return Block(getattr(builder.get(), name)(a.value, b.value), *a.form)

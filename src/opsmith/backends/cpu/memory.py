@@ -119,6 +119,51 @@ def first(count: Any, lanes: int) -> Any:
     return Block(builder.get().bitcast(own, llvm_type(BOOL, lanes)), BOOL, lanes)
 
 
+def load_part(pointer: Pointer, lanes: int, count: Any, step: int) -> Any:
+    """Zeros but for the first `count` lanes, or the last if `step` is -1."""
+    if has_feature("avx512bw" if pointer.dtype.itemsize < 4 else "avx"):
+        return load_raw(pointer, lanes, first(count, lanes).shuffle(range(lanes)[::step]))
+
+    # LLVM would test the lanes one by one. This tests each bit of the count.
+    def pieces(pointer: Pointer, lanes: int, count: Any) -> Any:
+        half = lanes // 2
+        zeros = constant(0, stored_as(pointer.dtype), max(1, half))
+        if not half:
+            return zeros
+        near = pointer + half * (step < 0)
+        rest = pieces(near + (count & half) * step, half, count)
+        return branch(
+            count & half != 0,
+            lambda: joined([load_raw(near, half), rest][::step]),
+            lambda: joined([rest, zeros][::step]),
+        )
+
+    count = where(count > 0, count, 0)
+    return branch(
+        count < lanes, lambda: pieces(pointer, lanes, count), lambda: load_raw(pointer, lanes)
+    )
+
+
+def store_part(pointer: Pointer, raw: Block, count: Any, step: int) -> None:
+    """The same for fewer than all lanes. Before AVX-512, masked stores are slow or missing."""
+    if has_feature("avx512bw"):
+        store_raw(pointer, raw, first(count, raw.lanes).shuffle(range(raw.lanes)[::step]))
+        return
+
+    def piece(at: Pointer, near: Block, far: Block) -> Block:
+        def stored() -> Block:
+            store_raw(at, near)
+            return far
+
+        return branch(count & near.lanes != 0, stored, lambda: near)
+
+    count = where(count > 0, count, 0)
+    while half := raw.lanes // 2:
+        pointer += half * (step < 0)
+        raw = piece(pointer, *[raw.shuffle(range(i, i + half)) for i in (0, half)][::step])
+        pointer += (count & half) * step
+
+
 def whole_or_part(count: Any, lanes: int, access: Callable[[Any], Any]) -> Any:
     """`access(None)` if all lanes are wanted, else `access(count)`: masks are slow on some CPUs."""
     if count is None or lanes == 1 or isinstance(count, int):
@@ -185,11 +230,10 @@ def load_groups(pointer: Pointer, lanes: int, count: Any, step: int, group: Any,
     def window(start: int, lanes: int, count: Any) -> Block:
         if count is None:
             return load_raw(pointer + start, lanes)
-        # Each item's distance from the first group's far end, in the direction of travel.
-        origin, sign = (min(group), 1) if step > 0 else (max(group), -1)
-        distances: Any = constant([(start + lane - origin) * sign for lane in range(lanes)], INT32)
-        reach = scalar((count - 1) * abs(step) + max(group) - min(group))
-        return load_raw(pointer + start, lanes, distances <= reach)
+        last = scalar((count - 1) * step)  # where the last group lies
+        if step > 0:
+            return load_part(pointer + start, lanes, last + (max(group) + 1 - start), 1)
+        return load_part(pointer + start, lanes, (start + lanes - min(group)) - last, -1)
 
     def register(wanted: list[int], count: Any) -> Block:
         # LLVM shuffles well only within one or two whole registers.
@@ -261,10 +305,10 @@ def store(
     start, raw = pointer + -order[0], raw.shuffle(order)
 
     def access(count: Any) -> None:
-        if count is None and streams:
-            stream_raw(start, raw)
+        if count is None:
+            (stream_raw if streams else store_raw)(start, raw)
         else:
-            store_raw(start, raw, None if count is None else first(count, lanes).shuffle(order))
+            store_part(start, raw, scalar(count), step)
 
     whole_or_part(count, lanes, access)
 

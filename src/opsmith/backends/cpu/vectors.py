@@ -8,11 +8,22 @@ from typing import Any
 from llvmlite import ir
 
 from opsmith.backends.cpu import blocks
-from opsmith.backends.cpu.blocks import Block, builder, constant, declared, fma, traced
-from opsmith.backends.cpu.memory import store
+from opsmith.backends.cpu.blocks import (
+    ADDRESS,
+    I8,
+    Block,
+    Pointer,
+    builder,
+    constant,
+    declared,
+    fma,
+    scalar,
+    traced,
+)
+from opsmith.backends.cpu.memory import load, store
 from opsmith.backends.cpu.processor import has_feature
 from opsmith.core import lang
-from opsmith.core.dtypes import FLOAT64, INT32, INT64, limits, signed, to_bits, unsigned
+from opsmith.core.dtypes import FLOAT64, INT32, INT64, UINT8, limits, signed, to_bits, unsigned
 
 where = traced(blocks.where)
 
@@ -178,16 +189,38 @@ def lowest(block: Any) -> Any:
     return across("smin", block)
 
 
+def packed_words(block: Any, mask: Any) -> Any:
+    """The marked lanes of an AVX2 register, moved to its front by an order from a table."""
+    emit, name = builder.get(), "packing_orders"
+    if name not in emit.module.globals:
+        orders = [sorted(range(8), key=lambda lane: ~bits >> lane & 1) for bits in range(256)]
+        content = bytearray(lane for order in orders for lane in order)
+        table = ir.GlobalVariable(emit.module, ir.ArrayType(I8, len(content)), name)
+        table.initializer = ir.Constant(table.value_type, content)
+        table.linkage, table.global_constant = "internal", True
+    marks = mask.shuffle([word * block.lanes // 8 for word in range(8)])
+    bits = Block(emit.bitcast(marks.value, I8), UINT8)
+    table = Pointer(emit.bitcast(emit.module.globals[name], ADDRESS), UINT8)
+    order = load(table + scalar(bits) * 8, 8).to(INT32).value
+    words = declared(
+        "llvm.x86.avx2.permd", order.type, emit.bitcast(block.value, order.type), order
+    )
+    return Block(emit.bitcast(words, block.value.type), *block.form)
+
+
 @traced
 def store_marked(pointer: Any, block: Any, mask: Any) -> None:
     """Store the lanes that `mask` marks, side by side. A whole block's room may be overwritten."""
     # LLVM compresses correctly and quickly only what one AVX-512 instruction can.
-    width = 64 // block.dtype.itemsize if has_feature("avx512f") else 1
+    register = 64 if has_feature("avx512f") else 32 if has_feature("avx2") else 0
+    width = register // block.dtype.itemsize or 1
     for start in range(0, block.lanes, width):
         lanes = range(start, min(start + width, block.lanes))
         part, marks = block.shuffle(lanes), mask.shuffle(lanes)
-        if width > 1:
+        if register == 64:
             part = part.intrinsic("experimental.vector.compress", marks.value, part.value)
+        elif register:
+            part = packed_words(part, marks)
         store(pointer, part)
         pointer += count_true(marks)
 
