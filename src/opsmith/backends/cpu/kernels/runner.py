@@ -27,7 +27,7 @@ IDLE_SPINS = 4000
 # OpenMP waits for every thread, which on a busy machine can take a time slice. Such a stall rests
 # the team for many times as long, less a grace that a stall now and then does not use up.
 STALL_NANOSECONDS, GRACE_NANOSECONDS, REST_PER_STALL = 500_000, 200_000_000, 32
-# A brief program is shared only this soon after the last, since waking a thread takes longer.
+# A brief program is shared only this soon after the last ended, since waking a thread takes longer.
 AWAKE_NANOSECONDS = 100_000
 # An object's header ends with its type; an ndarray's data pointer comes next.
 HEADER_WORDS = object.__basicsize__ // 8
@@ -160,7 +160,6 @@ def run(program_object: int, objects_address: int, count: int) -> Any:
     if program[at.WORKER]:
         now = nanoseconds()
         may_share = now - pool[at.LAST_CALL] < AWAKE_NANOSECONDS or program[at.IS_BRIEF] == 0
-        pool[at.LAST_CALL] = now
         if program[at.GUEST] and not pool[at.IS_FORKED] and now > pool[at.TEAM_BARRED_UNTIL]:
             on_team = call(program[at.TEAM_SIZE]) & 0xFFFFFFFF >= pool[at.THREADS]
     if may_share and not on_team:
@@ -187,6 +186,8 @@ def run(program_object: int, objects_address: int, count: int) -> Any:
             fault[3] = number
             break
         step = step + step[at.LENGTH]
+    if program[at.WORKER]:
+        pool[at.LAST_CALL] = nanoseconds()
     if thread_state:
         call("PyEval_RestoreThread", thread_state)
     if fault[0]:
