@@ -21,6 +21,9 @@ LARGE_BYTES = 4 << 20
 MOST_KEPT = 8
 KEPT_SHARE, MOST_KEPT_BYTES = 16, 4 << 30  # a sixteenth of the memory, up to this
 CACHE_LINE = 64
+# A read waits for an earlier store whose address agrees with its own modulo this. Large inputs
+# start just past a multiple, so the stores of a result that starts on one stay behind the reads.
+ALIASED_BYTES = 4096
 
 madvise = ctypes.CDLL(None).madvise
 madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -89,7 +92,7 @@ def ask_for_huge_pages(address: int, nbytes: int) -> None:
 
 
 def new_bytes(nbytes: int) -> Any:
-    return np.empty(nbytes + CACHE_LINE, np.uint8)
+    return np.empty(nbytes + ALIASED_BYTES, np.uint8)
 
 
 def ndarray_allocator(spec: TensorSpec) -> Callable[[], Any]:
@@ -98,7 +101,9 @@ def ndarray_allocator(spec: TensorSpec) -> Callable[[], Any]:
     def allocate_large() -> Any:
         # Every view of the result has `memory` as its base, so its references count them all.
         memory = recycled(new_bytes, spec.nbytes, lambda memory: memory.flags.writeable)
-        return np.ndarray(spec.shape, spec.dtype, memory, -memory.ctypes.data % CACHE_LINE, strides)
+        return np.ndarray(
+            spec.shape, spec.dtype, memory, -memory.ctypes.data % ALIASED_BYTES, strides
+        )
 
     if spec.nbytes >= LARGE_BYTES:
         return allocate_large

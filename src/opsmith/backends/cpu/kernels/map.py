@@ -53,15 +53,21 @@ def read(row: Any, steps: Any, groups: Any, column: Any, lanes: int, count: Any)
 
 
 @traced
-def write(
-    row: Any, steps: Any, column: Any, formula: Any, parts: Any, count: Any,
-    streams: bool,
-) -> None:  # fmt: skip
+def computed(formula: Any, parts: Any) -> Any:
+    return tuple(apply(formula, *blocks) for blocks in parts)
+
+
+@traced
+def blank(results: Any) -> Any:
+    return tuple(zeros(result, result.lanes) for result in results)
+
+
+@traced
+def write(row: Any, steps: Any, column: Any, results: Any, count: Any, streams: bool) -> None:
     out, step = advanced(row[0], steps[0], column)
-    for part, blocks in enumerate(parts):
-        result = apply(formula, *blocks)
-        start, own_step = part * result.lanes, step if len(parts) == 1 else 1
-        store(out + start, result, count * len(parts) - start, own_step, streams)
+    for part, result in enumerate(results):
+        start, own_step = part * result.lanes, step if len(results) == 1 else 1
+        store(out + start, result, count * len(results) - start, own_step, streams)
 
 
 @traced
@@ -81,9 +87,15 @@ def strided(
     fault: Any, aligns: int, aheads: Any, FORMULA: Any, IS_BAD: Any, GROUPS: Any, LANES: int,
     STREAMS: bool,
 ) -> None:  # fmt: skip
+    """A block is stored only after the next one is read.
+
+    Arrays often start at nearly the same place in their pages. The processor then takes such a
+    read for one of what was just stored, and waits.
+    """
     flat, stop = task * chunk, min(total, (task + 1) * chunk)
     row = origin = (out,) + operands
     columns, row_steps, planes = axes[0], row_strides(axes, row), scalar(0)
+    held = blank(computed(FORMULA, read(row, steps, GROUPS, 0, LANES, LANES)))
     while flat < stop:
         row, column, rows_left, planes = next_plane(origin, row, planes, axes, flat)
         while rows_left and flat < stop:
@@ -102,7 +114,12 @@ def strided(
                         if count_true(bad):
                             report(fault, marked_bits(parts[0][0], bad), 0)
                             return
-                    write(row, steps, i, FORMULA, parts, end - i, STREAMS)
+                    if i > done:
+                        write(row, steps, i - LANES, held, LANES, STREAMS)
+                    held = computed(FORMULA, parts)
+                if end > done:
+                    last = done + split(end - 1 - done, LANES)[0] * LANES
+                    write(row, steps, last, held, end - last, STREAMS)
                 if end == length:
                     break
                 done, end = end, length
@@ -123,7 +140,7 @@ def short_rows(
         for _ in range(min(rows_left, stop - done)):
             for i in range(columns if LANES == 1 else 1):
                 parts = read(row, steps, GROUPS, i, LANES, columns)
-                write(row, steps, i, FORMULA, parts, columns, False)
+                write(row, steps, i, computed(FORMULA, parts), columns, False)
             row = moved(row, row_steps, 1)
         done += rows_left
 
