@@ -104,12 +104,18 @@ def rows(
 ) -> Launches:
     outer, n, _ = x.shape
     size, step = x.dtype.itemsize, shuffled(x.strides[1])
+    shared |= {"out_row": out.strides[0], "x_row": x.strides[0]}
+    fills_vector = n in (8, 16) and isinstance(step, Fixed) and not scan.multiplies_floats
+    is_short = n < 32 and outer >= 32 and not fills_vector
+    if is_short and x.dtype in FLOATS and not target.is_borrowed:
+        tasks, chunk = target.share(outer, 16 * n)
+        steps = {"out_step": out.strides[1], "x_step": x.strides[1]}
+        yield launch("scan.across", tasks, total=outer, chunk=chunk, LANES=8, **shared | steps)
+        return
     lanes = min(most_lanes(scan), power_of_two(n))
     if n < (6 if isinstance(step, Fixed) else 32):
         lanes = 1
     shared |= {
-        "out_row": out.strides[0],
-        "x_row": x.strides[0],
         "out_step": shuffled(out.strides[1]),
         "x_step": step,
         "LANES": lanes,

@@ -36,6 +36,21 @@ def rows(
             )
 
 
+def across(
+    task: int, out: Any, out_row: int, out_step: int, x: Any, x_row: int, x_step: int, n: int,
+    neutral: Any, start: Any, total: int, chunk: int, COMBINE: Any, EXCLUSIVE: bool, LANES: int,
+) -> None:  # fmt: skip
+    """Scan short rows, with a row to each lane."""
+    stop = min(total, (task + 1) * chunk)
+    for row in range(task * chunk, stop, LANES):
+        before, target, source = spread(start, LANES), out + row * out_row, x + row * x_row
+        for i in range(n):
+            items = load(source + i * x_step, LANES, stop - row, x_row)
+            after = apply(COMBINE, before, cast(items, before))
+            store(target + i * out_step, before if EXCLUSIVE else after, stop - row, out_row)
+            before = after
+
+
 def chained(
     task: int, out: Any, out_row: int, out_step: int, x: Any, x_row: int, x_step: int, n: int,
     neutral: Any, start: Any, links: Any, link: int, COMBINE: Any, EXCLUSIVE: bool, LANES: int,
