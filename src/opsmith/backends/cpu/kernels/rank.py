@@ -21,7 +21,7 @@ from opsmith.core.dtypes import INT64, limits
 from opsmith.families.rank.cpu import LANES, MOST_INSERTED
 from opsmith.families.shared.combiners import add
 
-MOST_COMPARED = 64
+MOST_COMPARED = 128
 DEEPEST = 256  # two partitions shorten a stretch by a quarter at least
 LIST_ROOM = MOST_INSERTED * LANES
 
@@ -131,6 +131,21 @@ def partition(keys: Any, positions: Any, count: int, spare_keys: Any, spare_posi
     return better if better < count else 0
 
 
+@helper
+def ranks_among(keys: Any, low: int, high: int, i: int) -> Any:
+    """Where the vector of keys at `i` would stand, if those from `low` to `high` were sorted."""
+    mine, rank = load(keys + i, LANES), zeros(keys, LANES) + i
+    for j in range(low, i):
+        rank = where(load(keys + j, 1) < mine, rank - 1, rank)
+    for j in range(i, high):
+        rank = where(load(keys + j, 1) > mine, rank + 1, rank)
+    # Within the vector, the keys before a lane win their ties.
+    for j in range(min(LANES, high - i)):
+        up_to = cast(iota(LANES) - (j + 1) >> 31, keys)
+        rank = where((load(keys + (i + j), 1) ^ mine) | up_to == 0, rank + 1, rank)
+    return rank
+
+
 def select(
     task: int, values: Any, indices: Any, origins: Any, x: Any, inner: int, n: int, k: int,
     parts: int, block: int, capacity: int, keys: Any, positions: Any, room: int, key_constants: Any,
@@ -195,13 +210,9 @@ def select(
                     ends[depth] = low + compares
                     continue
             for i in range(low, high, LANES):
-                rank = own = cast(iota(LANES), places) + i
+                rank = cast(iota(LANES), places) + i
                 if compares:
-                    mine, rank = load(candidates + i, LANES), zeros(places, LANES) + low
-                    for j in range(low, high):
-                        other = load(candidates + j, 1)
-                        is_ahead = (other > mine) | ((other == mine) & (own > j))
-                        rank = where(is_ahead, rank + 1, rank)
+                    rank = cast(ranks_among(candidates, low, high, i), places)
                 keep = (rank < k) & first(high - i, LANES)
                 store_marked(ranks, rank, keep)
                 store_marked(spare, load(places + i, LANES), keep)
