@@ -114,6 +114,8 @@ def store_raw(pointer: Pointer, raw: Block, mask: Any = None) -> None:
 def first(count: Any, lanes: int) -> Any:
     """A mask of the first `count` lanes."""
     count = scalar(count)
+    if not has_feature("avx512f"):  # which has registers for masks
+        return constant(range(lanes), INT32) < where(count < lanes, count, lanes)
     bits = where(count < lanes, (1 << where(count > 0, count, 0)) - 1, -1)
     own = builder.get().trunc(bits.value, ir.IntType(lanes))
     return Block(builder.get().bitcast(own, llvm_type(BOOL, lanes)), BOOL, lanes)

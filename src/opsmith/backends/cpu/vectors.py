@@ -31,15 +31,25 @@ where = traced(blocks.where)
 def log(x: Any) -> Any:
     """The natural logarithm. LLVM's own would call the C library lane by lane."""
     digits, bias = (52, 1023) if x.dtype == FLOAT64 else (23, 127)
-    subnormal = x < 2.0 ** (1 - bias)
-    bits = where(subnormal, x * 2.0**digits, x).view(signed(x.dtype.itemsize))
-    # Split x into 2**exponent times a mantissa between the square roots of 1/2 and 2.
-    exponent = (bits - to_bits(math.sqrt(0.5), x.dtype)) >> digits
-    mantissa = (bits - (exponent << digits)).view(x.dtype)
-    exponent = where(subnormal, exponent - digits, exponent).to(x.dtype)
-    result = fma(exponent, math.log(2), apply(lang.twice_atanh, (mantissa - 1) / (mantissa + 1)))
-    special = where(x == 0, -math.inf, where(x < 0, math.nan, x))
-    return where((x > 0) & (x < math.inf), result, special)
+    words, smallest, magic = unsigned(x.dtype.itemsize), 2.0 ** (1 - bias), 2.0**digits
+
+    def of_normal(x: Any, zero: Any) -> Any:
+        # Split x into 2**exponent times a mantissa between the square roots of 1/2 and 2.
+        root = to_bits(math.sqrt(0.5), x.dtype)
+        bits = x.view(words) + ((bias << digits) - root)
+        exponent = (bits >> digits | to_bits(magic, x.dtype)).view(x.dtype) - zero
+        mantissa = ((bits & (1 << digits) - 1) + root).view(x.dtype)
+        return fma(exponent, math.log(2), apply(lang.twice_atanh, (mantissa - 1) / (mantissa + 1)))
+
+    def of_any() -> Any:
+        zero = like(x, magic + bias)
+        scaled = where(x < smallest, x * magic, x)
+        result = of_normal(scaled, where(x < smallest, zero + digits, zero))
+        special = where(x == 0, -math.inf, where(x < 0, math.nan, x))
+        return where((x > 0) & (x < math.inf), result, special)
+
+    is_normal = count_true(~((x >= smallest) & (x < math.inf))) == 0
+    return blocks.branch(is_normal, lambda: of_normal(x, magic + bias), of_any)
 
 
 def polynomial(x: Any, coefficients: Sequence[float]) -> Any:

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from opsmith.backends.cpu.blocks import constant, traced
+from opsmith.backends.cpu.blocks import branch, constant, traced
 from opsmith.backends.cpu.memory import first, get_item, load, read_ahead, set_item, store
+from opsmith.backends.cpu.processor import has_feature
 from opsmith.backends.cpu.vectors import count_true, first_true, where
-from opsmith.core.dtypes import INT64, unsigned
+from opsmith.core.dtypes import INT32, INT64, unsigned
 
 UINT64 = unsigned(8)
 LANES = 16
@@ -25,6 +26,15 @@ def coordinates(index: Any, axes: Any, read: Any = get_item) -> Any:
         yield given, wrapped, wrapped.view(UINT64) >= bound.view(UINT64), bound, stride
 
 
+def scaled(positions: Any, bound: Any, stride: Any) -> Any:
+    """Before AVX-512, a product of vectors is one instruction only if its factors have 32 bits."""
+    if isinstance(stride, int) or not positions.lanes or has_feature("avx512dq"):
+        return positions * stride
+    short = positions.to(INT32).to(INT64)
+    is_short = (bound | stride + 2**30).view(UINT64) < 2**31
+    return branch(is_short, lambda: short * stride.to(INT32), lambda: positions * stride)
+
+
 @traced
 def resolve(index: Any, axes: Any, wrap: bool = True, read: Any = get_item) -> Any:
     """The offset of the point at `index`, and whether it is out of range.
@@ -35,7 +45,10 @@ def resolve(index: Any, axes: Any, wrap: bool = True, read: Any = get_item) -> A
     for given, wrapped, bad, bound, stride in coordinates(index, axes, read):
         if not wrap:
             return given, given.view(UINT64) >= bound.view(UINT64)
-        offset, is_bad = offset + wrapped * stride, bad if is_bad is None else is_bad | bad
+        offset, is_bad = (
+            offset + scaled(wrapped, bound, stride),
+            bad if is_bad is None else is_bad | bad,
+        )
     return offset, is_bad
 
 

@@ -15,6 +15,7 @@ from opsmith.backends.cpu.kernels.batches import (
 )
 from opsmith.backends.cpu.kernels.coordinates import LANES as POINTS
 from opsmith.backends.cpu.memory import copy_items, first, load, prefetch, stack, store
+from opsmith.backends.cpu.processor import has_feature
 from opsmith.backends.cpu.vectors import apply, cast, count_true, spread, where
 from opsmith.core.dtypes import FLOAT64, unsigned
 from opsmith.families.scatter.cpu.tables import WAY_PLACES
@@ -32,12 +33,14 @@ def finite_product(a: Any, b: Any) -> Any:
 
 @traced
 def merged(formula: Any, a: Any, b: Any) -> Any:
-    """A formula's choice between single floats would become a branch; between vectors it cannot."""
+    """Unless it is fenced in, a choice between floats becomes a branch or a masked store."""
     if formula is multiply_finitely and a.dtype == FLOAT64:
         return finite_product(a, b)
-    if a.lanes > 1 or not a.is_float or "where" not in formula.__code__.co_names:
+    is_choice = a.is_float and "where" in formula.__code__.co_names
+    if not is_choice or (a.lanes > 1 and has_feature("avx512f")):
         return apply(formula, a, b)
-    return apply(formula, a.spread(2), b.spread(2)).intrinsic("arithmetic.fence").shuffle([0])
+    wide = (block.spread(max(2, a.lanes)) for block in (a, b))
+    return apply(formula, *wide).intrinsic("arithmetic.fence").shuffle(range(a.lanes))
 
 
 @traced

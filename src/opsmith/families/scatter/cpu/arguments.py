@@ -23,9 +23,11 @@ MOST_AHEAD, AHEAD_BYTES = 32, 1 << 12
 
 def lanes_for(scatter: Scatter, padded: bool = False) -> int:
     """A short row goes item by item if it is strided. Padding wastes less with fewer lanes."""
-    steps = (scatter.rows(view)[3] for view in (scatter.out, scatter.updates))
-    if scatter.inner < ITEM_LANES and any(step != (Fixed(1),) for step in steps):
+    strided = [scatter.rows(view)[3] != (Fixed(1),) for view in (scatter.out, scatter.updates)]
+    if scatter.inner < ITEM_LANES and any(strided):
         return 1
+    if strided[0] and scatter.combiner is None:
+        return 1  # a vector would only be taken apart again
     return min(16 if padded and scatter.inner < 512 else 64, power_of_two(scatter.inner))
 
 

@@ -108,13 +108,14 @@ def applied(scatter: Scatter, target: Target, padded_lanes: int = 0) -> Launches
 def by_widening(scatter: Scatter, target: Target) -> Launches:
     """The same with wider totals, a column at a time."""
     assert scatter.combiner is not None
-    target = on_few_cores(scatter, target)
-    places, owners = scatter.at.places, owners_of(scatter, target)
-    is_sum = is_single_sum(scatter)
+    places, is_sum = scatter.at.places, is_single_sum(scatter)
+    target = on_few_cores(scatter, target) if is_sum else target
     # This many bits of a place number those in a block. Most sums never widen theirs.
     shift = 4 if is_sum or places > 16 * scatter.at.count else 8
     if is_sum:
         shift = min(10, (16 * places // scatter.at.count).bit_length() - 1)
+    widened = 0 if is_sum else min(places, scatter.at.count << shift)
+    owners = max(owners_of(scatter, target), target.threads_for(widened, 4))
     blocks = cdiv(places, 1 << shift)
     room = min(blocks, scatter.at.count)
     yield from prepared(scatter, target)
