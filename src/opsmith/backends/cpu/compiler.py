@@ -84,7 +84,9 @@ def build(kernel: Kernel, symbol: str) -> bytes:
         result = tracing.helper(function)(*arguments)
     emit.ret(I64(0) if result is None else scalar(result).value)
 
-    machine = native.machine(*processor.host())
+    name, features = processor.host()
+    # SSE4a has no AVX encoding, and amid AVX code one instruction of it takes hundreds of cycles.
+    machine = native.machine(name, features.replace("+sse4a", "-sse4a"))
     wrapper.triple, wrapper.data_layout = machine.triple, str(machine.target_data)
     module = with_definitions(llvm.parse_assembly(str(wrapper)))
     # Numba's names are unique only within the process that compiled them.

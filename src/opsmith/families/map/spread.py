@@ -1,6 +1,6 @@
 """The map that undoes a strided slice: zeros, with the source's items spread among them."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from operator import mul
 from typing import Any
 
@@ -8,7 +8,7 @@ from opsmith.core.spec import dense_strides
 from opsmith.core.view import Constant, View
 from opsmith.families.map import copy, fill
 from opsmith.families.map.gpu import PROGRAM_BYTES, group_width, wrap_divisors, wrapping
-from opsmith.families.shared.cpu import LINE_BYTES, shuffled, streams
+from opsmith.families.shared.cpu import CACHED_BYTES, LINE_BYTES, shuffled, streams
 from opsmith.families.shared.launch import Fixed, Launches, Table, launch
 from opsmith.families.shared.sizes import cdiv, divisor
 from opsmith.families.shared.target import Target, or_general
@@ -54,8 +54,12 @@ class Spread:
             yield from copy(source, self.out).tile(target)
         elif not target.is_gpu and (has_short_rows or not is_large):
             picked = self.out.pick([pick[::-1] if pick.step < 0 else pick for pick in self.picks])
-            yield from fill(self.out, Constant(0, self.out.dtype)).tile(target)
-            yield from copy(source, picked).tile(target)
+            copies = list(copy(source, picked).tile(target))
+            # Zeros that another core wrote would have to be fetched from its cache.
+            is_alone = copies[-1].grid == 1 and self.out.buffer.nbytes <= 2 * CACHED_BYTES
+            filler = replace(target, cores=1) if is_alone else target
+            yield from fill(self.out, Constant(0, self.out.dtype)).tile(filler)
+            yield from copies
         else:
             yield from (on_gpu if target.is_gpu else on_cpu)(self.out, source, axes, target)
 

@@ -8,7 +8,7 @@ from opsmith.core.view import Constant, View
 from opsmith.families.map import fill
 from opsmith.families.scan import Scan
 from opsmith.families.shared.combiners import PRODUCT
-from opsmith.families.shared.cpu import LINE_BYTES, shuffled, streams
+from opsmith.families.shared.cpu import LINE_BYTES, shuffled, streams, unrolled
 from opsmith.families.shared.launch import Fixed, Launch, Launches, launch
 from opsmith.families.shared.sizes import cdiv, power_of_two
 from opsmith.families.shared.target import Target
@@ -75,8 +75,8 @@ def columns(
         out_strides=out.strides[:2],
         x_strides=x.strides[:2],
         x_step=shuffled(x.strides[2]),
-        inner=inner,
-        width=width,
+        inner=unrolled(inner, target),
+        width=unrolled(min(width, inner), target),
         # A vector's total stays in a register for this many rows.
         depth=link if inner <= lanes else DEPTH,
         ahead=x.strides[1] * max(DEPTH, 2048 // (min(width, inner) * size)),

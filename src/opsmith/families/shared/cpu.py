@@ -7,6 +7,7 @@ from opsmith.core.dtypes import UINT8
 from opsmith.core.spec import Shape
 from opsmith.core.view import Constant, View
 from opsmith.families.shared.launch import Fixed, Table
+from opsmith.families.shared.target import Target
 
 LINE_BYTES = 64
 CACHED_BYTES = 1 << 19  # this much stays in the cache of one core
@@ -42,6 +43,11 @@ def repeated_byte(value: Any, out: View) -> int | None:
 
 def shuffled(step: int) -> int | Fixed:
     return Fixed(step) if step in SHUFFLED_STEPS else step
+
+
+def unrolled(length: int, target: Target) -> int | Fixed:
+    """A row so short that testing its length would cost more than moving its items."""
+    return Fixed(length) if length < 8 and not target.is_borrowed else length
 
 
 def as_bytes(view: View) -> View:

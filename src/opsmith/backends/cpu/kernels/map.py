@@ -128,13 +128,13 @@ def strided(
 
 
 def short_rows(
-    task: int, out: Any, operands: Any, steps: Any, axes: Any, total: int, chunk: int,
-    FORMULA: Any, GROUPS: Any, LANES: int,
+    task: int, out: Any, operands: Any, steps: Any, columns: int, axes: Any, total: int,
+    chunk: int, FORMULA: Any, GROUPS: Any, LANES: int,
 ) -> None:  # fmt: skip
     """A row is one block, unless it goes item by item. `total` and `chunk` count rows."""
     done, stop = task * chunk, min(total, (task + 1) * chunk)
     row = origin = (out,) + operands
-    columns, row_steps, planes = axes[0], row_strides(axes, row), scalar(0)
+    row_steps, planes = row_strides(axes, row), scalar(0)
     while done < stop:
         row, _, rows_left, planes = next_plane(origin, row, planes, axes, done * columns)
         for _ in range(min(rows_left, stop - done)):

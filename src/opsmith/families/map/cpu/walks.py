@@ -14,6 +14,7 @@ from opsmith.families.shared.cpu import (
     as_bytes,
     shuffled,
     streams,
+    unrolled,
     walk_table,
 )
 from opsmith.families.shared.launch import Fixed, Launch, Launches, launch
@@ -67,7 +68,8 @@ def walk(
     groups = groups or [(0,)] * len(strides)
     by_item = not all(isinstance(step, Fixed) for step in steps)
     # An item costs as much as moving this many bytes.
-    cost = 80 if is_costly(shared) else max(2 * size, 24 * by_item)
+    has_gaps = steps[0] not in (Fixed(1), Fixed(-1)) and len(groups[0]) == 1
+    cost = 80 if is_costly(shared) else max(2 * size, 24 * (by_item or has_gaps))
     tasks, chunk = target.share(total, cost * len(groups[0]))
     is_plain = steps[0] == Fixed(1) and len(groups[0]) == 1
     is_large = out.buffer.nbytes > 2 * CACHED_BYTES
@@ -108,6 +110,7 @@ def short_rows(
         out=out,
         operands=shared["operands"],
         steps=steps,
+        columns=unrolled(shape[-1], target),
         axes=walk_table(shape, strides),
         total=rows,
         chunk=chunk,
