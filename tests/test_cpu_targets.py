@@ -1,6 +1,7 @@
 """The CPU kernels are right, and stay within their operands, with any instruction set."""
 
 import platform
+from pathlib import Path
 
 import llvmlite.binding
 import pytest
@@ -45,6 +46,34 @@ def test_float16_is_widened_and_rounded_exactly(target):
             else:
                 actual = opsmith.logit_grad(np.full_like(halves, x), halves)
             np.testing.assert_array_equal(actual, expected)
+    """
+    output_of(program, **target)
+
+
+def test_rows_of_every_length_stay_between_forbidden_pages(target):
+    program = f"""
+        import sys
+        sys.path.insert(0, {str(Path(__file__).parent)!r})
+        import numpy as np, opsmith
+        from variants_cpu import fenced, pixels
+        for dtype in (np.uint8, np.float32):
+            for length in range(8, 131):
+                for step in (1, -1, -2):
+                    x = pixels(3, 2 * length + 1).astype(dtype)[:, ::step][:, :length]
+                    for at_end in (False, True):
+                        np.testing.assert_array_equal(opsmith.tile(fenced(x, at_end), [1, 1]), x)
+    """
+    output_of(program, **target)
+
+
+def test_int64_is_rounded_to_the_nearest_float64(target):
+    program = """
+        import numpy as np, opsmith
+        random = np.random.default_rng(0)
+        values = random.integers(-(2**63), 2**63, 9999) >> random.integers(0, 64, 9999)
+        values[:5] = 0, -(2**63), 2**63 - 1, 2**53 + 1, -(2**53) - 3
+        actual = opsmith.masked_fill(np.ones(9999), np.ones(9999, bool), values)
+        assert actual.tobytes() == values.astype(np.float64).tobytes()
     """
     output_of(program, **target)
 
