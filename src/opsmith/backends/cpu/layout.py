@@ -10,7 +10,7 @@ MAX_SLOTS = 32
 FAULT_WORDS = 4  # whether there is a fault, the bad item, its bound, the step
 
 # What an OpenMP team is handed. ALONE is how long the caller would have taken by itself.
-TEAM_PROGRAM, TEAM_STEP, TEAM_SLOTS, WANTED, CLAIMED, START = range(6)
+TEAM_PROGRAM, TEAM_STEP, TEAM_SLOTS, WANTED, CLAIMED = range(5)
 ALONE, JOB_WORDS = 8, 9
 
 # The pool. Words that different threads write lie in different cache lines.

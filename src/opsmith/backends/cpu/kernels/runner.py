@@ -88,13 +88,13 @@ def help_out(job_address: int, _second: int, _third: int) -> int:
     program, step = words_at(job[at.TEAM_PROGRAM]), words_at(job[at.TEAM_STEP])
     number = task = call(program[at.MEMBER_NUMBER]) & 0xFFFFFFFF
     members = min(job[at.WANTED], call(program[at.MEMBER_COUNT]) & 0xFFFFFFFF)
-    done = 0
+    done, start = 0, nanoseconds() if number == 0 else 0
     while number < members and task < step[at.TASKS]:
         call(step[at.ENTRY], task, step + at.ARGUMENTS, job[at.TEAM_SLOTS])
         done += 1
         task = members + (atomic_add(job + at.CLAIMED, 1) if step[at.TASKS] > members else 0)
     if number == 0:
-        job[at.ALONE] = (nanoseconds() - job[at.START]) * step[at.TASKS] // done
+        job[at.ALONE] = (nanoseconds() - start) * step[at.TASKS] // done
     return 0
 
 
@@ -103,7 +103,7 @@ def run_on_team(program: Any, pool: Any, step: Any, slots: Any) -> None:
     job, start = stack(pool, JOB_WORDS), nanoseconds()
     job[at.TEAM_PROGRAM], job[at.TEAM_STEP] = address_of(program), address_of(step)
     job[at.TEAM_SLOTS], job[at.WANTED] = address_of(slots), pool[at.THREADS]
-    job[at.CLAIMED], job[at.START] = 0, start
+    job[at.CLAIMED] = 0
     # The whole team, since OpenMP ends the threads that a smaller one leaves out.
     call(program[at.TEAM_RUN], program[at.GUEST], job, 0, 0)
     stall = nanoseconds() - start - job[at.ALONE]
