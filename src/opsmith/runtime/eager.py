@@ -56,7 +56,9 @@ def attribute_key(value: Any) -> Any:
 
 def device_key(device: Any) -> Any:
     """A call that names a device has no tensor whose fingerprint would show a tracer."""
-    return None if device is None else (devices.canonical(device), tensors().is_recording())
+    if device is None:
+        return None
+    return device if device == "cpu" else devices.canonical(device), tensors().is_recording()
 
 
 class Function:

@@ -17,8 +17,8 @@ from opsmith.families.shared.launch import Fixed, Launch, Table, launch
 from opsmith.families.shared.sizes import cdiv
 from opsmith.families.shared.target import Target
 
-# A longer row is worth splitting among threads, or within the cache is left to the C library.
-LONGEST_WHOLE_ROW, LONGEST_CACHED_ROW = 1 << 14, 1 << 11
+# A longer row is left to the C library, and may be split among threads.
+LONGEST_WHOLE_ROW, LONGEST_STREAMED_ROW = 1 << 11, 1 << 14
 LONGEST_STAGED_ROW = 32
 TINY_TABLE = 2048  # the hardware follows a reader through tables of so many bytes
 BATCH = 512  # points are turned into offsets so many at a time
@@ -28,8 +28,8 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
     size, (_, source, index) = problem.out.dtype.itemsize, strides
     if index[-1]:
         return rows(problem, shape, strides, size, None, target)
-    is_cached = problem.out.buffer.nbytes <= CACHED_BYTES and not target.is_borrowed
-    longest = LONGEST_CACHED_ROW if is_cached else LONGEST_WHOLE_ROW
+    is_streamed = streams(problem.out) and shape[-1] * size % LINE_BYTES == 0
+    longest = LONGEST_STREAMED_ROW if is_streamed or target.is_borrowed else LONGEST_WHOLE_ROW
     is_whole = shape[-1] * size <= longest if source[-1] == 1 else shape[-1] <= 12
     if is_whole:
         outer = merge_axes(shape[:-1], [s[:-1] for s in strides])

@@ -107,7 +107,7 @@ def rows(
     shared |= {"out_row": out.strides[0], "x_row": x.strides[0]}
     fills_vector = n in (8, 16) and isinstance(step, Fixed) and not scan.multiplies_floats
     is_short = n < 32 and outer >= 32 and not fills_vector
-    if is_short and x.dtype in FLOATS and not target.is_borrowed:
+    if is_short and (x.dtype in FLOATS or scan.combiner is PRODUCT) and not target.is_borrowed:
         tasks, chunk = target.share(outer, 16 * n)
         steps = {"out_step": out.strides[1], "x_step": x.strides[1]}
         yield launch("scan.across", tasks, total=outer, chunk=chunk, LANES=8, **shared | steps)

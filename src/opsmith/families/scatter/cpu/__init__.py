@@ -36,7 +36,8 @@ def tile(scatter: Scatter, target: Target) -> Launches:
     is_ordered = list(scatter.out.strides) == sorted(scatter.out.strides, reverse=True)
     runs = scatter.out.group(scatter.out.ndim - 1)
     has_gaps = bool(scatter.rows(scatter.out)[2])
-    if has_gaps and runs and runs.shape[1] >= SHORTEST_RUN and runs.strides[1] == 1:
+    shortest = SHORTEST_RUN if scatter.combiner else SHORTEST_RUN // 2
+    if has_gaps and runs and runs.shape[1] >= shortest and runs.strides[1] == 1:
         yield from by_runs(scatter, runs, target)
         return
     if lengths and steps[0] == Fixed(1) and lengths[0] >= 8 and is_ordered:
