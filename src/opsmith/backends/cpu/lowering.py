@@ -4,6 +4,7 @@ Numba's own route takes twice as long: it loads its support for arrays and conta
 optimises and assembles each function as it goes.
 """
 
+import copy
 import functools
 import importlib
 from collections.abc import Callable
@@ -36,19 +37,35 @@ PASSES = (
 definitions: dict[str, str] = {}  # the IR of each function lowered so far, by its symbol
 
 
-class Context(CPUContext):  # type: ignore[misc]
+@functools.cache
+def without_attributes(registry: Any) -> Any:
+    """Kernels use none, and the first one would make Numba load all that it has, and SciPy."""
+    own = copy.copy(registry)
+    own.attributes = []
+    return own
+
+
+class Typing(BaseContext):
+    def install_registry(self, registry: Any) -> None:
+        super().install_registry(without_attributes(registry))
+
+
+class Context(CPUContext):
     def load_additional_registries(self) -> None:
         for name in ("builtins", "iterators", "numbers", "rangeobj", "tupleobj"):
             importlib.import_module(f"numba.cpython.{name}")
 
+    def post_lowering(self, module: Any, library: Any) -> None:
+        """Kernels allocate nothing, so Numba's runtime is not linked in."""
 
-class Library(CPUCodeLibrary):  # type: ignore[misc]
+
+class Library(CPUCodeLibrary):
     def add_ir_module(self, module: Any) -> None:
         defined = (function.name for function in module.functions if function.blocks)
         definitions.update(dict.fromkeys(defined, str(module)))
 
 
-class Pipeline(compiler.CompilerBase):  # type: ignore[misc]
+class Pipeline(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
         manager = PassManager("opsmith")
         for step in PASSES:
@@ -59,7 +76,7 @@ class Pipeline(compiler.CompilerBase):  # type: ignore[misc]
 
 @functools.cache
 def context() -> Any:
-    return Context(BaseContext())
+    return Context(Typing())
 
 
 @functools.cache

@@ -152,7 +152,7 @@ def store_part(pointer: Pointer, raw: Block, count: Any, step: int) -> None:
         store_raw(pointer, raw, first(count, raw.lanes).shuffle(range(raw.lanes)[::step]))
         return
 
-    def piece(at: Pointer, near: Block, far: Block) -> Block:
+    def piece(at: Pointer, near: Block, far: Block) -> Any:
         def stored() -> Block:
             store_raw(at, near)
             return far
@@ -229,7 +229,7 @@ def load_groups(pointer: Pointer, lanes: int, count: Any, step: int, group: Any,
     offsets = grouped(lanes, step, group, part)
     width = LINE // pointer.dtype.itemsize
 
-    def window(start: int, lanes: int, count: Any) -> Block:
+    def window(start: int, lanes: int, count: Any) -> Any:
         if count is None:
             return load_raw(pointer + start, lanes)
         last = scalar((count - 1) * step)  # where the last group lies
