@@ -22,7 +22,7 @@ MOST_KEPT = 8
 KEPT_SHARE, MOST_KEPT_BYTES = 16, 4 << 30  # a sixteenth of the memory, up to this
 CACHE_LINE = 64
 # A read waits for an earlier store whose address agrees with its own modulo this. Large inputs
-# start just past a multiple, so the stores of a result that starts on one stay behind the reads.
+# start just past a multiple, so a large result starts halfway between two.
 ALIASED_BYTES = 4096
 
 madvise = ctypes.CDLL(None).madvise
@@ -101,9 +101,8 @@ def ndarray_allocator(spec: TensorSpec) -> Callable[[], Any]:
     def allocate_large() -> Any:
         # Every view of the result has `memory` as its base, so its references count them all.
         memory = recycled(new_bytes, spec.nbytes, lambda memory: memory.flags.writeable)
-        return np.ndarray(
-            spec.shape, spec.dtype, memory, -memory.ctypes.data % ALIASED_BYTES, strides
-        )
+        offset = (ALIASED_BYTES // 2 - memory.ctypes.data) % ALIASED_BYTES
+        return np.ndarray(spec.shape, spec.dtype, memory, offset, strides)
 
     if spec.nbytes >= LARGE_BYTES:
         return allocate_large
