@@ -99,18 +99,24 @@ def most_lanes(scan: Scan) -> int:
     return max(16, 32 // scan.x.dtype.itemsize)
 
 
+def is_across(scan: Scan, x: View) -> bool:
+    """Whether rows are too short for a scan of each vector. That of an integer sum is cheap."""
+    outer, n, _ = x.shape
+    fills_vector = n in (8, 16) and abs(x.strides[1]) == 1 and not scan.multiplies_floats
+    is_costly = x.dtype in FLOATS or scan.combiner is PRODUCT
+    return is_costly and n < 32 and outer >= 32 and not fills_vector
+
+
 def rows(
     scan: Scan, out: View, x: View, shared: dict[str, Any], target: Target, chains: bool = True
 ) -> Launches:
     outer, n, _ = x.shape
     size, step = x.dtype.itemsize, shuffled(x.strides[1])
     shared |= {"out_row": out.strides[0], "x_row": x.strides[0]}
-    fills_vector = n in (8, 16) and isinstance(step, Fixed) and not scan.multiplies_floats
-    is_short = n < 32 and outer >= 32 and not fills_vector
-    if is_short and (x.dtype in FLOATS or scan.combiner is PRODUCT) and not target.is_borrowed:
+    if is_across(scan, x) and not target.is_borrowed:
         tasks, chunk = target.share(outer, 16 * n)
         steps = {"out_step": out.strides[1], "x_step": x.strides[1]}
-        yield launch("scan.across", tasks, total=outer, chunk=chunk, LANES=8, **shared | steps)
+        yield launch("scan.across", tasks, total=outer, chunk=chunk, LANES=8, **shared, **steps)
         return
     lanes = min(most_lanes(scan), power_of_two(n))
     if n < (6 if isinstance(step, Fixed) else 32):
@@ -121,8 +127,8 @@ def rows(
         "LANES": lanes,
         "STREAMS": fills_lines(out, n) and lanes * size >= 16,
     }
-    if lanes == 1 and n < 6:
-        shared["n"] = Fixed(n)  # unrolled
+    if lanes == 1:
+        shared["n"] = unrolled(n, target)
     if chains and outer < FEW_ROWS and n >= 4 * LINK and not scan.multiplies_floats:
         links = yield from new_links(outer * cdiv(n, LINK), 8, target)  # a cache line each
         yield launch(

@@ -88,7 +88,7 @@ def help_out(job_address: int, _second: int, _third: int) -> int:
     program, step = words_at(job[at.TEAM_PROGRAM]), words_at(job[at.TEAM_STEP])
     number = task = call(program[at.MEMBER_NUMBER]) & 0xFFFFFFFF
     members = min(job[at.WANTED], call(program[at.MEMBER_COUNT]) & 0xFFFFFFFF)
-    done, start = 0, nanoseconds() if number == 0 else 0
+    done, start = 0, nanoseconds()
     while number < members and task < step[at.TASKS]:
         call(step[at.ENTRY], task, step + at.ARGUMENTS, job[at.TEAM_SLOTS])
         done += 1
