@@ -13,13 +13,14 @@ from opsmith.backends.cpu.memory import (
     items_to_line,
     load,
     load_groups,
+    narrow,
     read_ahead,
     stack,
     store,
 )
 from opsmith.backends.cpu.vectors import apply, count_true, dilated, marked_bits, zeros
 from opsmith.backends.cpu.vectors import spread as repeated
-from opsmith.core.dtypes import INT64
+from opsmith.core.dtypes import HALVES, INT64
 
 
 def advanced(cursor: Any, step: Any, column: Any) -> tuple[Any, Any]:
@@ -53,8 +54,10 @@ def read(row: Any, steps: Any, groups: Any, column: Any, lanes: int, count: Any)
 
 
 @traced
-def computed(formula: Any, parts: Any) -> Any:
-    return tuple(apply(formula, *blocks) for blocks in parts)
+def computed(out: Any, formula: Any, parts: Any) -> Any:
+    """LLVM computes in fewer bits only if it sees at once that the result has fewer."""
+    results = (apply(formula, *blocks) for blocks in parts)
+    return tuple(x if out.dtype in HALVES else narrow(x, out.dtype) for x in results)
 
 
 @traced
@@ -95,7 +98,7 @@ def strided(
     flat, stop = task * chunk, min(total, (task + 1) * chunk)
     row = origin = (out,) + operands
     columns, row_steps, planes = axes[0], row_strides(axes, row), scalar(0)
-    held = blank(computed(FORMULA, read(row, steps, GROUPS, 0, LANES, LANES)))
+    held = blank(computed(out, FORMULA, read(row, steps, GROUPS, 0, LANES, LANES)))
     while flat < stop:
         row, column, rows_left, planes = next_plane(origin, row, planes, axes, flat)
         while rows_left and flat < stop:
@@ -116,7 +119,7 @@ def strided(
                             return
                     if i > done:
                         write(row, steps, i - LANES, held, LANES, STREAMS)
-                    held = computed(FORMULA, parts)
+                    held = computed(out, FORMULA, parts)
                 if end > done:
                     last = done + split(end - 1 - done, LANES)[0] * LANES
                     write(row, steps, last, held, end - last, STREAMS)
@@ -140,7 +143,7 @@ def short_rows(
         for _ in range(min(rows_left, stop - done)):
             for i in range(columns if LANES == 1 else 1):
                 parts = read(row, steps, GROUPS, i, LANES, columns)
-                write(row, steps, i, computed(FORMULA, parts), columns, False)
+                write(row, steps, i, computed(out, FORMULA, parts), columns, False)
             row = moved(row, row_steps, 1)
         done += rows_left
 

@@ -60,6 +60,12 @@ def ask_for(rows: Any, row: Any, column: Any, lanes: int) -> None:
     prefetch(columns(rows, row, column)[0], lanes + 1)
 
 
+@traced
+def fitting(lanes: int) -> int:
+    """Columns do not affect each other, so fewer are taken at once where registers are fewer."""
+    return lanes if has_feature("avx512f") else min(lanes, 32)
+
+
 def accumulate(
     task: int, totals: Any, marks: Any, marks_stride: int, stride: int, updates: Any, index: Any,
     index_step: int, axes: Any, fault: Any, count: int, inner: int, width: int,
@@ -70,6 +76,7 @@ def accumulate(
 
     A place has `WAYS` rows that take turns, so that a run of its updates need not wait on one.
     """
+    lanes = fitting(LANES)
     totals += task * stride
     for i in range(0, stride, 64):
         store(totals + i, spread(neutral, 64))
@@ -88,10 +95,10 @@ def accumulate(
             place = batch[0][i] + (i & WAYS - 1) * WAY_PLACES
             if marks is not None:
                 marks[task * marks_stride + place] = 1
-            for column in range(0, inner, LANES):
+            for column in range(0, inner, lanes):
                 total = totals + (place * width + column)
-                items = read_listed(batch, updates, start, i, column, inner, LANES)
-                store(total, merged(COMBINE, load(total, LANES), cast(items, neutral)))
+                items = read_listed(batch, updates, start, i, column, inner, lanes)
+                store(total, merged(COMBINE, load(total, lanes), cast(items, neutral)))
 
 
 def finish(
@@ -100,6 +107,7 @@ def finish(
     WAYS: int, LANES: int,
 ) -> None:  # fmt: skip
     """Combine the tables, in order, into the output."""
+    lanes = fitting(LANES)
     for place in range(task * chunk, min(places, (task + 1) * chunk)):
         last = place + (WAYS - 1) * WAY_PLACES
         if marks is not None:
@@ -109,12 +117,12 @@ def finish(
                     hits += marks[table * marks_stride + row]
             if not hits:
                 continue
-        for column in range(0, inner, LANES):
-            result = spread(neutral, LANES)
+        for column in range(0, inner, lanes):
+            result = spread(neutral, lanes)
             for table in range(tables):
                 for row in range(place, last + 1, WAY_PLACES):
                     total = totals + (table * stride + row * width + column)
-                    result = apply(COMBINE, result, load(total, LANES))
+                    result = apply(COMBINE, result, load(total, lanes))
             write(out, place, column, inner, result, MERGE)
 
 
@@ -124,6 +132,7 @@ def reduce(
     LANES: int,
 ) -> None:  # fmt: skip
     """Combine a strip of columns of each run of equal sorted keys that starts in a stretch."""
+    lanes = fitting(LANES)
     stretch, strip = divmod(task, strips)
     start, stop = stretch * chunk, min(count, (stretch + 1) * chunk)
     while 0 < start < stop and keys[start] == keys[start - 1]:
@@ -131,24 +140,24 @@ def reduce(
     while start < stop and keys[start] < places:
         place, end = keys[start], start
         is_alone = start + 1 == count or keys[start + 1] != place
-        for column in range(strip * width, min(inner, (strip + 1) * width), LANES):
-            result, end = spread(neutral, LANES), start
+        for column in range(strip * width, min(inner, (strip + 1) * width), lanes):
+            result, end = spread(neutral, lanes), start
             if ahead is not None:
-                ask_for(out, keys[min(start + ahead, count - 1)], column, LANES)
+                ask_for(out, keys[min(start + ahead, count - 1)], column, lanes)
             if is_alone:
                 # One operation rounds the same without a wider accumulator.
                 if ahead is not None:
-                    ask_for(updates, order[min(end + ahead, count - 1)], column, LANES)
-                items = read(updates, order[start], column, inner, LANES)
+                    ask_for(updates, order[min(end + ahead, count - 1)], column, lanes)
+                items = read(updates, order[start], column, inner, lanes)
                 write(out, place, column, inner, apply(COMBINE, cast(neutral, items), items), MERGE)
                 end += 1
                 continue
             while end < count and keys[end] == place:
                 if ahead is not None:
-                    ask_for(updates, order[min(end + ahead, count - 1)], column, LANES)
-                elif inner > 8 * LANES:  # no prefetcher follows many long rows at once
-                    ask_for(updates, order[end], column + 2 * LANES, LANES)
-                items = read(updates, order[end], column, inner, LANES)
+                    ask_for(updates, order[min(end + ahead, count - 1)], column, lanes)
+                elif inner > 8 * lanes:  # no prefetcher follows many long rows at once
+                    ask_for(updates, order[end], column + 2 * lanes, lanes)
+                items = read(updates, order[end], column, inner, lanes)
                 result = merged(COMBINE, result, cast(items, result))
                 end += 1
             write(out, place, column, inner, result, MERGE)
@@ -161,6 +170,7 @@ def direct(
     MERGE: Any, WRAP: bool, SINGLE: bool, COPIES: bool, PADDED: bool, ACROSS: bool, LANES: int,
 ) -> None:  # fmt: skip
     """Merge the updates into the places that this task owns, in order."""
+    lanes = fitting(LANES)
     owner, strip = divmod(task, strips)
     low, high = (0, 1) if inner == 1 else (strip * width, min(inner, (strip + 1) * width))
     batch = new_batch(key, updates, owners, WRAP, SINGLE)
@@ -179,15 +189,17 @@ def direct(
             continue
         for i in range(found):
             if COPIES:
+                if ahead is not None:
+                    ask_for(out, own[i + ahead], low, LANES)
                 source = columns(updates, start + row_of(batch, i), low)[0]
                 copy_items(columns(out, own[i], low)[0], source, high - low)
                 continue
-            for column in range(low, high, LANES):
+            for column in range(low, high, lanes):
                 if ahead is not None:
-                    ask_for(out, own[i + ahead], column, LANES)
-                    if LANES > 1:
-                        ask_for(updates, start + row_of(batch, i + ahead), column, LANES)
-                items = read_listed(batch, updates, start, i, column, high, LANES)
+                    ask_for(out, own[i + ahead], column, lanes)
+                    if lanes > 1:
+                        ask_for(updates, start + row_of(batch, i + ahead), column, lanes)
+                items = read_listed(batch, updates, start, i, column, high, lanes)
                 write(out, own[i], column, high, items, MERGE, PADDED)
 
 

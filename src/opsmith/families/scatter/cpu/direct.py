@@ -9,7 +9,6 @@ from opsmith.core.view import Constant, View
 from opsmith.families.map import Map, fill, grouped
 from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.cpu.arguments import (
-    AHEAD_BYTES,
     STRIP_BYTES,
     both_rows,
     in_strips,
@@ -86,7 +85,7 @@ def applied(scatter: Scatter, target: Target, padded_lanes: int = 0) -> Launches
     shift = (16 * LINE_BYTES // (scatter.inner * dtype.itemsize)).bit_length()
     points = yield from listing(scatter, target, owners, shift)
     out, updates = yield from both_rows(scatter, target)
-    is_long = strips["width"] * dtype.itemsize > AHEAD_BYTES and strips["ahead"] is None
+    is_long = min(strips["width"], scatter.inner) * dtype.itemsize > 8 * LINE_BYTES
     tasks = owners * strips["strips"]
     moved = scatter.at.count * (2 * scatter.inner * dtype.itemsize + 32)
     yield launch(
