@@ -7,7 +7,7 @@ from opsmith.core.lang import Block, where
 from opsmith.core.view import Constant, View
 from opsmith.families.map import Map, Position, grouped
 from opsmith.families.scatter import Scatter
-from opsmith.families.scatter.cpu.arguments import both_rows, in_strips, lanes_for
+from opsmith.families.scatter.cpu.arguments import MOST_AHEAD, both_rows, in_strips, lanes_for
 from opsmith.families.scatter.cpu.direct import (
     FLOAT32_HITS,
     applied,
@@ -144,6 +144,9 @@ def by_sorting(scatter: Scatter, target: Target) -> Launches:
     keys, order = yield from sort(keys.reshape([1, count]), scatter.at.key_bits, target)
     tasks, chunk = target.share(count, 3 * scatter.inner * scatter.out.dtype.itemsize + 128)
     strips = in_strips(scatter, target)
+    if strips["ahead"] and count >= 8 * scatter.at.places:
+        # A long run is read a few columns at a time, so it takes more rows to keep memory busy.
+        strips["ahead"] = max(strips["ahead"], MOST_AHEAD // 2)
     out, updates = yield from both_rows(scatter, target)
     yield launch(
         "scatter.reduce",
