@@ -3,12 +3,13 @@
 import functools
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import opsmith
-from opsmith.bench import checking, data, sweep, takeovers
+from opsmith.bench import checking, data, sweep, takeovers, timing
 from opsmith.bench.cases import fewest_bytes, listed_cases
 from opsmith.bench.libraries import Deterministic, Eager, Jax, Library, OnNumpy, OnTorch
 from opsmith.bench.problem import Operand, Problem
@@ -16,7 +17,7 @@ from opsmith.bench.race import Outcome, Race
 from opsmith.bench.record import Record, load
 from opsmith.bench.report import report
 from opsmith.bench.selection import choose_draws, take_shard
-from opsmith.bench.timing import Timing
+from opsmith.bench.timing import Stopwatch, Timing
 from opsmith.runtime import eager
 
 SMALL = Problem("small", "cumsum", (Operand((8, 16)), 1))
@@ -25,6 +26,19 @@ SMALL = Problem("small", "cumsum", (Operand((8, 16)), 1))
 def timed(name, **medians):
     times = {who: Timing(time, time, time, 5, 1) for who, time in medians.items()}
     return Outcome(name, "", None, times_us=times)
+
+
+@pytest.mark.parametrize(("slow_calls", "is_slow"), [(1, False), (2, True)])
+def test_one_stalled_call_does_not_decide_a_time(monkeypatch, slow_calls, is_slow):
+    calls = []  # their lengths in seconds, which are the only time that passes
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: sum(calls)))
+
+    def call():
+        calls.append(5 if len(calls) < slow_calls else 0.001)
+
+    watch = Stopwatch(Library("cpu"), call, seconds=0.01)
+    watch.warm_up()
+    assert watch.slow == is_slow
 
 
 def test_both_devices_have_the_same_57_cases():

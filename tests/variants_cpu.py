@@ -76,6 +76,7 @@ CALLS = {
     "gather points": lambda: ("gather_nd", normal(9, 11, 5, 3), integers(555, 3, low=-5, high=5)),
     "scan streamed rows": lambda: ("cumsum", counts(1030, 4096), 1, True, True),
     "scan streamed columns": lambda: ("cumsum", counts(1027, 4112), 0, False, True),
+    "scan streamed pages": lambda: ("cumsum", counts(1027, 4096), 0, True),
     "scan chained halves": lambda: ("cumsum", counts(140_001, dtype=F16), 0, True),
     "scan chained columns": lambda: ("cumsum", counts(2, 7001, 21), 1, True, True),
     "scan chained pairs": lambda: ("cumprod", factors(70_001, 2).astype(np.int32) | 1, 0),

@@ -14,7 +14,7 @@ ROUNDS = 3
 BATCH_SECONDS = {"cpu": 0.0005, "cuda": 0.005}
 # A longer batch could fill the GPU's launch queue, and host time would turn into device time.
 LONGEST_BATCH = 128
-# One warm call is enough to judge a contestant this slow.
+# Two warm calls are enough to judge a contestant this slow. One could be a garbage collection.
 SLOW_SECONDS = {"cpu": 1.0, "cuda": 0.05}
 # Worker threads spin for a while after a call, which would slow whoever comes next.
 CPU_PAUSE_SECONDS = 0.03
@@ -51,12 +51,15 @@ class Stopwatch:
         del last  # freeing a result is part of its cost
         return (time.perf_counter() - start) / self.batch, (queued - start) / self.batch
 
+    def is_slow(self, sample: tuple[float, float]) -> bool:
+        return sample[0] > max(self.seconds, SLOW_SECONDS[self.device])
+
     def warm_up(self) -> None:
         """Let allocators and clocks settle and size the batch. The call has been compiled."""
         deadline = time.perf_counter() + self.seconds / ROUNDS
         while True:
             sample = self.sample()
-            if sample[0] > max(self.seconds, SLOW_SECONDS[self.device]):
+            if self.is_slow(sample) and self.is_slow(sample := self.sample()):
                 self.slow, self.samples = True, [sample]
                 return
             self.batch = min(int(BATCH_SECONDS[self.device] / sample[0]) + 1, LONGEST_BATCH)

@@ -20,6 +20,7 @@ FEW_ROWS = 16
 NARROW_BYTES = 1024  # rows up to this are chained; wider ones give each thread a strip
 WIDEST_STRIP = 2048
 DEPTH = 4
+PAGE_BYTES = 4096
 TINY_PLANE = 12  # planes up to this cost more to start than to scan a column at a time
 
 
@@ -69,6 +70,9 @@ def columns(
         width = cdiv(inner, 64 * strips) * 64
         total = outer * cdiv(inner, width)
         tasks, chunk = target.share(total, 2 * size * n * min(width, inner))
+    is_streamed = fills_lines(out, inner) and size >= 4
+    # A read waits for a streamed store at the same place of another page, as in the row before.
+    depth = 1 if is_streamed and inner * size % PAGE_BYTES == 0 else DEPTH
     yield launch(
         "scan.columns",
         tasks,
@@ -78,8 +82,8 @@ def columns(
         inner=unrolled(inner, target),
         width=unrolled(min(width, inner), target),
         # A vector's total stays in a register for this many rows.
-        depth=link if inner <= lanes else DEPTH,
-        ahead=x.strides[1] * max(DEPTH, 2048 // (min(width, inner) * size)),
+        depth=link if inner <= lanes else depth,
+        ahead=x.strides[1] * max(depth, 2048 // (min(width, inner) * size)),
         links=links,
         link=link,
         link_words=link_words,
@@ -87,7 +91,7 @@ def columns(
         chunk=chunk,
         WIDEST=WIDEST_STRIP,
         LANES=lanes,
-        STREAMS=fills_lines(out, inner) and size >= 4,
+        STREAMS=is_streamed,
         **shared,
     )
 
