@@ -37,15 +37,20 @@ def resolve(points: Block, mask: Block, axes: Block, WRAP: Const, EVICT: Const =
 
 
 @triton.jit
+def report_among(points: Block, is_bad: Block, axes: Block, fault: Block, WRAP: Const) -> None:
+    for k in tl.static_range(len(axes)):
+        given, _, _, bad = coordinate(points, is_bad, axes[k], WRAP)
+        report(fault, given, bad, axes[k][1])
+
+
+@triton.jit
 def check(points: Block, is_bad: Block, axes: Block, fault: Block, WRAP: Const) -> None:
     """Report a bad coordinate, if `resolve` found any."""
     if tl.max(is_bad.to(tl.int32)) != 0:
         # Only one point is read again, so that this rare path takes few registers.
         one = tl.arange(0, 1) == 0
         point = tl.max(tl.where(is_bad, points.to(tl.int64), 0)).to(points.dtype.scalar)
-        for k in tl.static_range(len(axes)):
-            given, _, _, bad = coordinate(point + tl.arange(0, 1), one, axes[k], WRAP)
-            report(fault, given, bad, axes[k][1])
+        report_among(point + tl.arange(0, 1), one, axes, fault, WRAP)
 
 
 @triton.jit

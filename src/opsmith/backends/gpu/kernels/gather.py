@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from opsmith.backends.gpu.kernels.coordinates import check, resolve
+from opsmith.backends.gpu.kernels.coordinates import check, report_among, resolve
 from opsmith.backends.gpu.kernels.map import offsets_of
 from opsmith.backends.gpu.language import Block, Const, divide, program
 
@@ -41,4 +41,6 @@ def staged(
         offsets, inside, is_bad = resolve(points, j < columns, axes, True)
         items = tl.gather(table, tl.where(inside, offsets, 0).to(tl.int32), 0)
         tl.store(out + row * columns + j, items, j < columns)
-        check(points, is_bad, axes, fault, True)
+        # With `check`, the assembler has the loads of the points wait for each other: 11% slower.
+        if tl.max(is_bad.to(tl.int32)) != 0:
+            report_among(points, is_bad, axes, fault, True)
