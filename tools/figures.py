@@ -255,11 +255,15 @@ def sweeps():
 
 
 def training():
-    rows = [[case.name.removeprefix("train/")] for case in kept("cpu-train").cases]
-    for run in (kept("gpu-train"), kept("cpu-train")):
-        for row, case in zip(rows, run.cases, strict=True):
-            row.append(time_of(case, TENSORS))
-            row += [gain(case, [peer], TENSORS) for peer in ("eager", "deterministic")]
+    def cells(case):
+        gains = (gain(case, [peer], TENSORS) for peer in ("eager", "deterministic"))
+        return [time_of(case, TENSORS), *gains] if case else ["-"] * 3
+
+    on_gpu = {case.name: case for case in kept("gpu-train").cases}
+    rows = [
+        [case.name.removeprefix("train/"), *cells(on_gpu.get(case.name)), *cells(case)]
+        for case in kept("cpu-train").cases
+    ]
     gains = "x default", "x deterministic"
     return table(["Case", "GPU", *gains, "CPU", *gains], rows)
 
