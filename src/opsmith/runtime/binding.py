@@ -11,12 +11,12 @@ from opsmith.backends.cpu import launcher as cpu
 from opsmith.core.dtypes import UINT8
 from opsmith.core.errors import is_checked, named
 from opsmith.core.spec import TensorSpec
+from opsmith.families.shared.cpu import LINE_BYTES
 from opsmith.families.shared.launch import fault_error
 from opsmith.families.shared.target import WAKING_BYTES
 from opsmith.runtime import devices
 from opsmith.runtime.arguments import Call, kind_for
 from opsmith.runtime.arrays import NUMPY
-from opsmith.runtime.arrays.host_memory import CACHE_LINE
 from opsmith.runtime.arrays.kind import Kind
 from opsmith.runtime.plan import Plan
 
@@ -60,7 +60,7 @@ def bind(
     makers, slack = dict.fromkeys([*specs, "workspace"], call.kind), 0
     if plan.workspace_size:
         if not plan.target.is_gpu and "workspace" not in lent:
-            makers["workspace"], slack = NUMPY, CACHE_LINE - 1  # NumPy allocates it sooner
+            makers["workspace"], slack = NUMPY, LINE_BYTES - 1  # NumPy allocates it sooner
         specs["workspace"] = TensorSpec((plan.workspace_size + slack,), UINT8, call.device)
     outputs = {
         name: Slot(spec, kind_for(lent[name]) if name in lent else makers[name])

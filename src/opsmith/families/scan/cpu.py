@@ -8,7 +8,7 @@ from opsmith.core.view import Constant, View
 from opsmith.families.map import fill
 from opsmith.families.scan import Scan
 from opsmith.families.shared.combiners import PRODUCT
-from opsmith.families.shared.cpu import LINE_BYTES, shuffled, streams, unrolled
+from opsmith.families.shared.cpu import ALIASED_BYTES, LINE_BYTES, shuffled, streams, unrolled
 from opsmith.families.shared.launch import Fixed, Launch, Launches, launch
 from opsmith.families.shared.sizes import cdiv, power_of_two
 from opsmith.families.shared.target import Target
@@ -20,7 +20,6 @@ FEW_ROWS = 16
 NARROW_BYTES = 1024  # rows up to this are chained; wider ones give each thread a strip
 WIDEST_STRIP = 2048
 DEPTH = 4
-PAGE_BYTES = 4096
 TINY_PLANE = 12  # planes up to this cost more to start than to scan a column at a time
 
 
@@ -72,7 +71,7 @@ def columns(
         tasks, chunk = target.share(total, 2 * size * n * min(width, inner))
     is_streamed = fills_lines(out, inner) and size >= 4
     # A read waits for a streamed store at the same place of another page, as in the row before.
-    depth = 1 if is_streamed and inner * size % PAGE_BYTES == 0 else DEPTH
+    depth = 1 if is_streamed and inner * size % ALIASED_BYTES == 0 else DEPTH
     yield launch(
         "scan.columns",
         tasks,

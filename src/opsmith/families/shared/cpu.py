@@ -10,6 +10,8 @@ from opsmith.families.shared.launch import Fixed, Table
 from opsmith.families.shared.target import Target
 
 LINE_BYTES = 64
+# A read waits for an earlier store whose address agrees with its own modulo this.
+ALIASED_BYTES = 4096
 CACHED_BYTES = 1 << 19  # this much stays in the cache of one core
 AHEAD_BYTES = 1 << 13  # how far ahead of a steady reader memory is asked for
 # A result has left the caches by the time that it is read, if with its inputs it is this large.

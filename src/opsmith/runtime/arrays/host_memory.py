@@ -14,16 +14,13 @@ from typing import Any
 import numpy as np
 
 from opsmith.core.spec import TensorSpec, dense_strides
+from opsmith.families.shared.cpu import ALIASED_BYTES
 from opsmith.runtime.arrays.capacity import limits
 
 # Below this, huge pages do not apply and the C library keeps freed memory itself.
 LARGE_BYTES = 4 << 20
 MOST_KEPT = 8
 KEPT_SHARE, MOST_KEPT_BYTES = 16, 4 << 30  # a sixteenth of the memory, up to this
-CACHE_LINE = 64
-# A read waits for an earlier store whose address agrees with its own modulo this. Large inputs
-# start just past a multiple, so a large result starts halfway between two.
-ALIASED_BYTES = 4096
 
 madvise = ctypes.CDLL(None).madvise
 madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -101,6 +98,7 @@ def ndarray_allocator(spec: TensorSpec) -> Callable[[], Any]:
     def allocate_large() -> Any:
         # Every view of the result has `memory` as its base, so its references count them all.
         memory = recycled(new_bytes, spec.nbytes, lambda memory: memory.flags.writeable)
+        # Large inputs start just past a multiple, so a large result starts halfway between two.
         offset = (ALIASED_BYTES // 2 - memory.ctypes.data) % ALIASED_BYTES
         return np.ndarray(spec.shape, spec.dtype, memory, offset, strides)
 
