@@ -1,5 +1,6 @@
-"""After repeated calls, a tensor that differs in any way that matters is still told apart."""
+"""After repeated calls, an argument that differs in any way that matters is still told apart."""
 
+import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
@@ -15,7 +16,7 @@ from opsmith.runtime import eager
 def x(torch_kind):
     x = torch.arange(16.0, device=torch_kind.device).view(4, 4)
     eager.functions[scans.cumsum].forget()
-    for _ in range(3):
+    for _ in range(5):
         opsmith.cumsum(x)
     assert eager.functions[scans.cumsum].shortcuts
     return x
@@ -40,6 +41,47 @@ def test_tensors_of_the_same_size_take_turns(x):
         result = opsmith.cumsum(other)
         assert_close(result, other.cumsum(0, dtype=other.dtype), msg=name)
         assert result.requires_grad == other.requires_grad
+
+
+@pytest.mark.parametrize("name", LOOKALIKES)
+def test_a_tensor_of_the_same_size_interrupts_a_run(x, name):
+    other = LOOKALIKES[name](x)
+    for tensor in [other] * 5 + [x]:
+        assert_close(opsmith.cumsum(tensor), tensor.cumsum(0, dtype=tensor.dtype))
+
+
+def test_other_attributes_interrupt_a_run(real_kind):
+    x = np.arange(16.0).reshape(4, 4)
+    own = real_kind.put(x)
+    for axis in [0] * 5 + [1] * 5:
+        assert opsmith.cumsum(own, axis).tolist() == x.cumsum(axis).tolist()
+    for equal in (1.0, True):
+        with pytest.raises(TypeError, match="must be an integer"):
+            opsmith.cumsum(own, equal)
+    for value in [0.0] * 5 + [-0.0] * 5:
+        filled = opsmith.masked_fill(own, own >= 0, value)
+        assert repr(float(filled[0, 0])) == repr(value)
+
+
+def test_an_array_may_change_its_shape_or_become_read_only_in_a_run():
+    x, at, v = np.zeros(6), np.array([1]), np.ones(1)
+    for _ in range(5):
+        opsmith.inplace_add(x, at, v)
+        opsmith.cumsum(x)
+    x.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        opsmith.inplace_add(x, at, v)
+    x = np.ones(6)
+    opsmith.cumsum(x)
+    x.resize((2, 3), refcheck=False)
+    assert opsmith.cumsum(x).tolist() == [[1, 1, 1], [2, 2, 2]]
+
+
+def test_a_tracer_interrupts_a_run_of_calls_without_tensors():
+    for _ in range(5):
+        opsmith.range(0, 4, device="cpu")
+    traced = make_fx(lambda: opsmith.range(0, 4, device="cpu"))()
+    assert "opsmith" in traced.code
 
 
 def test_a_parameter_follows_the_gradient_mode(x):
@@ -80,7 +122,7 @@ def test_attributes_that_python_calls_equal_are_told_apart(x):
 
 def test_a_list_of_attributes_may_change(x):
     multiples = [1, 1]
-    for multiples[1] in [1, 1, 1, 2, 2, 2, 1]:
+    for multiples[1] in [1] * 5 + [2] * 5 + [1]:
         assert opsmith.tile(x, multiples).shape == (4, 4 * multiples[1])
 
 
@@ -93,7 +135,7 @@ def test_a_tensors_shape_finds_the_plan_of_a_tuple(x):
 @pytest.mark.parametrize("pre_dispatch", [False, True])
 def test_a_trace_records_a_warm_call(pre_dispatch):
     x = torch.ones(5)
-    for _ in range(3):
+    for _ in range(5):
         opsmith.cumsum(x)
     traced = make_fx(lambda x: opsmith.cumsum(x), pre_dispatch=pre_dispatch)(x)
     assert traced(2 * x).tolist() == [2, 4, 6, 8, 10]

@@ -6,16 +6,14 @@ import hashlib
 import importlib.util
 import os
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 
-from opsmith.backends import interrupts
+from opsmith.backends import IMPORTED, interrupts
 from opsmith.core.errors import MissingBinary
 
 DIGEST_BYTES = hashlib.sha256().digest_size
 ROOT = Path(__file__).parents[1]
-IMPORTED = time.time_ns()
 
 
 def directory() -> Path:

@@ -75,7 +75,7 @@ def build(
     opsmith build --upgrade bundle
     OPSMITH_BUNDLES=bundle OPSMITH_NO_COMPILE=1 python program.py
     """
-    from opsmith.backends.cpu.launcher import default_threads
+    from opsmith.backends.cpu.pool import default_threads
     from opsmith.toolchain import contents, probes
     from opsmith.toolchain.build import Build
 

@@ -10,8 +10,7 @@ from __future__ import annotations
 import enum
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, Generic, ParamSpec, TypeAlias
+from typing import Annotated, Any, Generic, NamedTuple, ParamSpec, TypeAlias
 
 from opsmith.core import dtypes
 from opsmith.core.dtypes import DType
@@ -30,8 +29,7 @@ class Role(enum.Enum):
     BOUND = "a number that sizes the result, so the host reads it even from a tensor"
 
 
-@dataclass(frozen=True)
-class Operand:
+class Operand(NamedTuple):
     """A parameter that can be a tensor."""
 
     role: Role

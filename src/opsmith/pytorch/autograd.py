@@ -13,7 +13,7 @@ from opsmith.pytorch import gradients, internals
 from opsmith.pytorch.tangents import tangent_of
 from opsmith.runtime.arrays.tensor import admit
 from opsmith.runtime.arrays.torch_internals import DUAL_LEVEL, dual_state, may_be_dual
-from opsmith.runtime.binding import Run
+from opsmith.runtime.codegen import Run
 from opsmith.runtime.eager import Function, remember
 
 

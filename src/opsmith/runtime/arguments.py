@@ -4,8 +4,7 @@ import math
 import operator
 from array import array as PythonArray
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +20,7 @@ MOST_ENTRIES = 2 * MAX_RANK + 1
 PLAIN_VALUES = frozenset([bool, int, float, type(None)])
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     arguments: dict[str, Any]
     device: str
     kind: OwnKind  # of the results, as they are allocated

@@ -1,7 +1,6 @@
 """Binds a plan to its binaries and to a kind of array, giving a function of the operands."""
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -18,29 +17,13 @@ from opsmith.runtime import devices
 from opsmith.runtime.arguments import Call, kind_for
 from opsmith.runtime.arrays import NUMPY
 from opsmith.runtime.arrays.kind import Kind
+from opsmith.runtime.codegen import Run, define
 from opsmith.runtime.plan import Plan
-
-Run = Callable[..., Any]
-
-# Plans that differ only in their sizes have the same source.
-compiled = functools.lru_cache(maxsize=256)(compile)
 
 
 class Slot(NamedTuple):
     spec: TensorSpec
     kind: Kind
-
-
-def define(name: str, parameters: str, body: list[str], scope: dict[str, Any]) -> Run:
-    """Build a function from source, as `dataclasses` does.
-
-    Straight-line code over named arguments takes a third of the time of a generic loop, and a
-    small call has only a microsecond or two to spend.
-    """
-    source = "\n    ".join([f"def {name}({parameters}):", *body])
-    exec(compiled(source, f"<opsmith.{name}>", "exec"), scope)
-    function: Run = scope.pop(name)
-    return function
 
 
 def bind(

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from opsmith.backends.cpu import launcher, layout
+from opsmith.backends.cpu import layout
+from opsmith.backends.cpu.pool import pool
 from opsmith.families.shared.target import Target
 from opsmith.runtime.arrays import torch_kind
 
@@ -46,7 +47,7 @@ def checked_name(device: Any) -> str | Callable[[], int]:
 
 
 def target_of(device: str) -> Target:
-    return Target("cpu", launcher.pool[layout.THREADS]) if device == "cpu" else gpu_target(device)
+    return Target("cpu", pool[layout.THREADS]) if device == "cpu" else gpu_target(device)
 
 
 @functools.cache

@@ -1,15 +1,16 @@
 """The public functions: one lookup in a bounded cache of plans, an allocation and a launch."""
 
 import contextlib
+import functools
 import inspect
 import itertools
-import marshal
 import os
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, ParamSpec
 
-from opsmith.backends.cpu import launcher, layout
+from opsmith.backends.cpu import layout
+from opsmith.backends.cpu.pool import pool
 from opsmith.core.errors import checked, naming
 from opsmith.ops import attributes, copies
 from opsmith.ops.declaration import Declaration
@@ -17,9 +18,10 @@ from opsmith.runtime import devices
 from opsmith.runtime.arguments import Call, adopt
 from opsmith.runtime.arrays import dlpack, kind_of
 from opsmith.runtime.arrays.kind import FINGERPRINTS, TENSOR_TYPES
-from opsmith.runtime.binding import Run, bind, define
-from opsmith.runtime.bridge import bridge, compiled_call, is_compiling, needs_pytorch, tensors
-from opsmith.runtime.plan import make_plan
+from opsmith.runtime.bridge import bridge, compiled_call, is_compiling, needs_pytorch
+from opsmith.runtime.codegen import Run, define
+from opsmith.runtime.keys import attribute_key, device_key
+from opsmith.runtime.shortcuts import shortcut
 
 P = ParamSpec("P")
 
@@ -43,24 +45,6 @@ def remember(
         cache[key] = value
 
 
-def attribute_key(value: Any) -> Any:
-    """Tells apart the values that Python calls equal, such as 1, 1.0 and True."""
-    kind = type(value)
-    if kind is list or isinstance(value, tuple):  # such as a torch.Size
-        try:
-            return marshal.dumps(tuple(value), 2)  # later versions depend on reference counts
-        except ValueError:
-            return None  # it holds more than numbers, so no plan will be made for it
-    return FINGERPRINTS[float](value) if kind is float else (value, kind)
-
-
-def device_key(device: Any) -> Any:
-    """A call that names a device has no tensor whose fingerprint would show a tracer."""
-    if device is None:
-        return None
-    return device if device == "cpu" else devices.canonical(device), tensors().is_recording()
-
-
 class Function:
     """One operator's cache of bound plans, and what happens when a call misses it."""
 
@@ -73,13 +57,10 @@ class Function:
         numbered = (f"{declaration.name}_{n}" for n in itertools.count(2))
         labels = itertools.chain([declaration.name], numbered)
         self.label = next(label for label in labels if labelled.setdefault(label, self) is self)
-        names = list(declaration.signature.parameters)
-        # Their keys are slow to make, so a shortcut first looks for the very same object.
-        self.slow_attributes = [
-            name for name in names if self.key_source(name).startswith("_attribute_key")
-        ]
+        self.names = list(declaration.signature.parameters)
+        listed = ", ".join(self.names)
         # The underscores keep these names apart from a user's parameters.
-        scope = {
+        self.scope: dict[str, Any] = {
             "_type": type,
             "_list": list,
             "_unfit": (KeyError, TypeError, ValueError, RuntimeError),
@@ -90,37 +71,58 @@ class Function:
             "_plans": self.plans,
             "_shortcuts": self.shortcuts,
             "_add_shortcut": self.add_shortcut,
+            "_shortcut_of": self.shortcut_of,
             "_miss": self.miss,
             "_is_compiling": is_compiling,
             "_compiled_call": compiled_call,
+            "_look_up": self.define_look_up,
         }
+        self.forget()
         bare = [
             parameter.replace(annotation=parameter.empty)
             for parameter in declaration.signature.parameters.values()
         ]
-        key, operands = ", ".join(map(self.key_source, names)), ", ".join(declaration.operands)
-        self.key = define("key", ", ".join(names), [f"return {key},"], scope)
-        traced = ", ".join([repr(self.label), "device" if "device" in names else "None", *names])
-        hint = ", ".join(map(self.hint_source, names))
-        tested = ", ".join([*declaration.operands, *self.slow_attributes])
+        device = "device" if "device" in self.names else "None"
+        body = [
+            f"if _is_compiling(): return _compiled_call({self.label!r}, {device}, {listed})",
+            f"_result = _first_try({listed})",
+            f"return _look_up({listed}) if _result is None else _result",
+        ]
+        self.call = define(declaration.name, str(inspect.Signature(bare))[1:-1], body, self.scope)
+        self.call.__doc__, self.call.__module__ = declaration.lower.__doc__, "opsmith"
+
+    @functools.cached_property
+    def key(self) -> Run:
+        key = ", ".join(map(self.key_source, self.names))
+        return define("key", ", ".join(self.names), [f"return {key},"], dict(self.scope))
+
+    def define_look_up(self, *arguments: Any) -> Any:
+        """The first call. Once a call comes twice in a row, its shortcut is what is tried first."""
+        listed, operands = ", ".join(self.names), list(self.declaration.operands)
+        key, hint = (", ".join(map(f, self.names)) for f in (self.key_source, self.hint_source))
         # An argument that cannot be fingerprinted is not an error: `miss` converts or explains it.
         body = [
-            f"if _is_compiling(): return _compiled_call({traced})",
-            "_hint = None",
-            f"if _type({next(iter(declaration.operands))}) in _tensors:",
+            "global _first_try, _last",
+            "_first_try, _hint = _look_up, None",
+            f"if _type({operands[0]}) in _tensors:",
             f"    try: _known = _shortcuts.get(_hint := ({hint},), ())",
             "    except _unfit: _hint, _known = None, ()",
             "    for _shortcut in _known:",
-            f"        if (_result := _shortcut({tested})) is not None: return _result",
+            f"        if (_result := _shortcut({listed})) is not None:",
+            "            if _shortcut is _last: _first_try = _shortcut",
+            "            _last = _shortcut",
+            "            return _result",
             "try:",
             f"    _run = _plans[{key},]",
-            f"    if _hint: _add_shortcut(_hint, _run, {tested})",
+            f"    if _hint: _add_shortcut(_hint, _run, {listed})",
+            f"    elif _run is _last: _first_try = _shortcut_of(_run, {listed}) or _look_up",
             "except _unfit: _run = None",
-            f"if _run: return _run({operands})",
-            f"return _miss({', '.join(f'{name}={name}' for name in names)})",
+            "_last = _run",
+            f"if _run: return _run({', '.join(operands)})",
+            f"return _miss({', '.join(f'{name}={name}' for name in self.names)})",
         ]
-        self.call = define(declaration.name, str(inspect.Signature(bare))[1:-1], body, scope)
-        self.call.__doc__, self.call.__module__ = declaration.lower.__doc__, "opsmith"
+        self.scope["_look_up"] = define("look_up", listed, body, self.scope)
+        return self.scope["_look_up"](*arguments)
 
     def key_source(self, name: str) -> str:
         if name in self.declaration.operands:
@@ -134,25 +136,29 @@ class Function:
         exact = self.key_source(name)
         if name in self.declaration.operands:
             return f"{name}.nbytes if _type({name}) in _tensors else ({exact},)"
-        is_slow = name in self.slow_attributes
+        is_slow = exact.startswith("_attribute_key")
         return f"{exact} if _type({name}) is _list else {name}" if is_slow else exact
 
-    def add_shortcut(self, hint: Hashable, run: Run, *tested: Any) -> None:
-        known = self.shortcuts.get(hint, ())
-        if len(known) < SHORTCUTS_PER_HINT:
-            from opsmith.runtime.shortcuts import shortcut
+    def new_shortcut(self, run: Run, arguments: tuple[Any, ...]) -> Run | None:
+        return shortcut(run, dict(zip(self.names, arguments, strict=True)), self.declaration)
 
-            given = iter(tested)
-            operands = dict(zip(self.declaration.operands, given, strict=False))
-            attributes = dict(zip(self.slow_attributes, given, strict=True))
-            if made := shortcut(run, operands, attributes, attribute_key):
-                if len(self.shortcuts) >= PLANS_PER_FUNCTION:
-                    self.shortcuts.clear()  # `remember` would wait for another thread's compile
-                self.shortcuts[hint] = (*known, made)
+    def add_shortcut(self, hint: Hashable, run: Run, *arguments: Any) -> None:
+        known = self.shortcuts.get(hint, ())
+        if len(known) < SHORTCUTS_PER_HINT and (made := self.new_shortcut(run, arguments)):
+            if len(self.shortcuts) >= PLANS_PER_FUNCTION:
+                self.shortcuts.clear()  # `remember` would wait for another thread's compile
+            self.shortcuts[hint] = (*known, made)
+
+    def shortcut_of(self, run: Run, *arguments: Any) -> Any:
+        """For a call without a hint, the plan keeps one."""
+        if "shortcut" not in vars(run):
+            vars(run)["shortcut"] = self.new_shortcut(run, arguments)
+        return vars(run)["shortcut"]
 
     def forget(self) -> None:
         self.plans.clear()
         self.shortcuts.clear()
+        self.scope.update(_first_try=self.scope["_look_up"], _last=None)
 
     def miss(self, /, **given: Any) -> Any:
         declaration = self.declaration
@@ -174,6 +180,10 @@ class Function:
             return dlpack.give_back(results, call.model)
 
     def add_plan(self, call: Call) -> Run:
+        # With the cache and the bundles behind them, these would add a quarter to the import.
+        from opsmith.runtime.binding import bind
+        from opsmith.runtime.plan import make_plan
+
         described = {
             name: kind.spec(value) if (kind := kind_of(value)) else value
             for name, value in call.arguments.items()
@@ -218,7 +228,7 @@ def function(declaration: Declaration[P]) -> Callable[P, Any]:
 
 def get_num_threads() -> int:
     """How many threads a CPU call may use."""
-    return int(launcher.pool[layout.THREADS])
+    return int(pool[layout.THREADS])
 
 
 def set_num_threads(n: int) -> None:
@@ -228,6 +238,6 @@ def set_num_threads(n: int) -> None:
         if not 1 <= count <= layout.MAX_THREADS:
             raise ValueError(f"n is {n}; it must lie in [1, {layout.MAX_THREADS}]")
     with planning:
-        launcher.pool[layout.THREADS] = count
+        pool[layout.THREADS] = count
         for known in functions.values():
             known.forget()

@@ -1,59 +1,79 @@
-"""Recognises a repeated call on PyTorch tensors in a third of the time that fingerprints take."""
+"""Recognises a repeated call in a third of the time that making its key takes."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import torch
-
 from opsmith.core.spec import ALIGNMENT
-from opsmith.runtime.arrays import torch_internals as internals
-from opsmith.runtime.binding import Run, define
+from opsmith.ops.declaration import Declaration
+from opsmith.runtime.arrays.kind import FINGERPRINTS, TENSOR_TYPES
+from opsmith.runtime.codegen import Run, define
+from opsmith.runtime.keys import attribute_key, device_key
 
 
-def shortcut(
-    run: Run,
-    operands: Mapping[str, Any],
-    attributes: Mapping[str, Any],
-    key: Callable[[Any], Hashable],
-) -> Run | None:
+def shortcut(run: Run, given: Mapping[str, Any], declaration: Declaration[Any]) -> Run | None:
     """A function that does as `run` for arguments like these, and gives None for any others.
 
-    It tests the tensors and the attributes' `key`, so the caller must have compared the rest.
-    There is none while PyTorch is in a state that a test could not tell from another.
+    There is none for subclasses and other libraries' arrays, whose fingerprints can raise.
     """
+    scope: dict[str, Any] = {"run": run}
+    tensors: dict[str, Any] = {}
+    tests, reads = [], []
+    for name, value in given.items():
+        own = f"{name}_"  # as `bind` has it
+        if name not in declaration.operands:
+            key: Any = device_key if name == "device" else attribute_key
+        elif type(value) in TENSOR_TYPES:
+            reads.append(f"{own}0 = {own}.data_ptr()")
+            if twin := next((other for other in tensors if tensors[other] is value), None):
+                tests.append(f"{own} is {twin}")  # a guard refuses to see one tensor twice
+            else:
+                tensors[own] = value
+            continue
+        elif hasattr(value, "data_ptr"):
+            return None
+        else:
+            key = FINGERPRINTS[type(value)]
+        scope |= {f"{own}1": type(value), f"{own}2": key, f"{own}3": key(value)}
+        test = f"type({own}) is {own}1 and {own}2({own}) == {own}3"
+        if key is device_key and value is not None:  # its key also shows tracers
+            scope[f"{own}4"] = value
+            test = f"type({own}) is {own}1 and {own} == {own}4 and {own}2({own}) == {own}3"
+        elif type(value).__hash__:  # so it cannot have changed
+            scope[f"{own}4"] = value
+            test = f"({own} is {own}4 or {test})"
+        tests.append(test)
+    if tensors and not add_guard(tensors, tests, reads, scope):
+        return None
+    operands = ", ".join(f"{name}_" for name in declaration.operands)
+    # A bound plan's own lines follow, which spares a call and reading the addresses again.
+    lines, own_scope = getattr(run, "source", ([f"return run({operands})"], {}))
+    body = [f"if not ({' and '.join(tests)}): return None", *reads, *lines]
+    return define("shortcut", ", ".join(f"{name}_" for name in given), body, own_scope | scope)
+
+
+def add_guard(
+    tensors: Mapping[str, Any], tests: list[str], reads: list[str], scope: dict[str, Any]
+) -> bool:
+    """It fails while PyTorch is in a state that a test could not tell from another."""
+    import torch
+
+    from opsmith.runtime.arrays import torch_internals as internals
+
     is_dual = internals.dual_state[internals.DUAL_LEVEL] >= 0
     if is_dual or internals.is_transforming() or internals.mode_count():
-        return None
-    scope: dict[str, Any] = {"attribute_key": key, "run": run}
-    tensors: dict[str, torch.Tensor] = {}
-    tests = ["not mode_count()", f"dual_state[{internals.DUAL_LEVEL!r}] < 0"]
-    for name, value in attributes.items():
-        if type(value) is not list:  # which may have changed, so the caller compares its key
-            scope |= {f"{name}_0": value, f"{name}_1": key(value)}
-            tests.append(f"({name}_ is {name}_0 or attribute_key({name}_) == {name}_1)")
-    reads = []
-    for name, operand in operands.items():
-        if twin := next((other for other in tensors if tensors[other] is operand), None):
-            tests.append(f"{name}_ is {twin}")  # a guard refuses to see one tensor twice
-        elif isinstance(operand, torch.Tensor):
-            tensors[f"{name}_"] = operand
-        if hasattr(operand, "data_ptr"):
-            reads.append(f"{name}_0 = {name}_.data_ptr()")
+        return False
+    tests.append(f"guard({', '.join(tensors)}) and not mode_count()")
+    tests.append(f"dual_state[{internals.DUAL_LEVEL!r}] < 0")
+    if any(tensor.requires_grad for tensor in tensors.values()):
+        tests.append(f"is_grad_enabled() is {torch.is_grad_enabled()}")
     for name, tensor in tensors.items():
         if tensor.numel():  # a storage that was freed has no address
             moved = f" or {name}0 % {ALIGNMENT} != {tensor.data_ptr() % ALIGNMENT}"
             reads.append(f"if not {name}0{'' if tensor.is_cpu else moved}: return None")
-    if any(tensor.requires_grad for tensor in tensors.values()):
-        tests.append(f"is_grad_enabled() is {torch.is_grad_enabled()}")
     scope |= {
         "guard": internals.guard_for(*tensors.values()),
         "is_grad_enabled": torch.is_grad_enabled,
         "mode_count": internals.mode_count,
         "dual_state": internals.dual_state,
     }
-    names = [f"{name}_" for name in operands]
-    # A bound plan's own lines follow, which spares a call and reading the addresses again.
-    lines, own_scope = getattr(run, "source", ([f"return run({', '.join(names)})"], {}))
-    test = f"if not (guard({', '.join(tensors)}) and {' and '.join(tests)}): return None"
-    parameters = ", ".join([*names, *(f"{name}_" for name in attributes)])
-    return define("shortcut", parameters, [test, *reads, *lines], own_scope | scope)
+    return True

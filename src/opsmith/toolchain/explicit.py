@@ -23,7 +23,8 @@ from opsmith.runtime import plan as planning
 from opsmith.runtime.arguments import Call, as_array, kind_for
 from opsmith.runtime.arrays import NUMPY, dlpack, kind_of, torch_kind
 from opsmith.runtime.arrays.kind import FINGERPRINTS
-from opsmith.runtime.binding import Run, bind
+from opsmith.runtime.binding import bind
+from opsmith.runtime.codegen import Run
 
 NPU = "npu"
 # A plan is bound once for each mixture of array types, and each shape of workspace, under two keys.

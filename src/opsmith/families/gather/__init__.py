@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from opsmith.core.spec import Shape
 from opsmith.core.view import View, merge_axes
 from opsmith.families.map import copy
 from opsmith.families.shared.coordinates import Coordinates
 from opsmith.families.shared.launch import Launches
-from opsmith.families.shared.target import Target, or_general
+from opsmith.families.shared.target import Target, or_general, problem_class
 
 
-@dataclass(frozen=True)
+@problem_class
 class Gather:
     out: View  # dense
     source: View  # of out's shape, standing at the first item of each indexed axis

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from opsmith.core.dtypes import DType
 from opsmith.core.lang import Formula, identity
@@ -10,7 +10,7 @@ from opsmith.core.spec import Shape, dense_strides
 from opsmith.core.view import Constant, View, merge_axes
 from opsmith.families.map import cpu, gpu
 from opsmith.families.shared.launch import Guard, Launch, Launches
-from opsmith.families.shared.target import Target, or_general
+from opsmith.families.shared.target import Target, or_general, problem_class
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,7 @@ class Position:
     axis: int
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(NamedTuple):
     """Report the first operand's item wherever `is_bad(item, *constants)` holds."""
 
     is_bad: Formula
@@ -30,7 +29,7 @@ class Check:
     bound: int | None = None  # for a general GPU kernel to print
 
 
-@dataclass(frozen=True)
+@problem_class
 class Map:
     formula: Formula
     out: View

@@ -1,19 +1,17 @@
 """The map of a deep one-hot: a stretch is filled, then its few marks are set while it is cached."""
 
-from dataclasses import dataclass
-
 from opsmith.core.view import Constant, View
 from opsmith.families.map import Map, grouped
 from opsmith.families.shared import cpu
 from opsmith.families.shared.launch import Launches, launch
 from opsmith.families.shared.sizes import cdiv, vector_items
-from opsmith.families.shared.target import Target, or_general
+from opsmith.families.shared.target import Target, or_general, problem_class
 
 SHORTEST_ROW_BYTES, LONG_ROW_BYTES = 128, 1024
 STRETCH_BYTES = 1 << 14
 
 
-@dataclass(frozen=True)
+@problem_class
 class Marks:
     plain: Map  # gives the same result item by item; its operands end with `on` and `off`
     indices: View  # one for each row along the result's last axis

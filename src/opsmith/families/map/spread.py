@@ -11,7 +11,7 @@ from opsmith.families.map.gpu import PROGRAM_BYTES, group_width, wrap_divisors, 
 from opsmith.families.shared.cpu import CACHED_BYTES, LINE_BYTES, shuffled, streams
 from opsmith.families.shared.launch import Fixed, Launches, Table, launch
 from opsmith.families.shared.sizes import cdiv, divisor
-from opsmith.families.shared.target import Target, or_general
+from opsmith.families.shared.target import Target, or_general, problem_class
 
 # Below this, finding where each row of a spread comes from takes longer than writing it twice.
 SHORTEST_SPREAD_ROW = 128
@@ -28,7 +28,7 @@ class Axis:
     stride: int  # of the source
 
 
-@dataclass(frozen=True)
+@problem_class
 class Spread:
     out: View  # dense
     source: View  # with an axis for each of the output's

@@ -1,7 +1,7 @@
 """The rank family: order along the middle axis of (outer, n, inner)."""
 
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from opsmith.core.dtypes import FLOATS, INT64, limits
@@ -13,10 +13,10 @@ from opsmith.families.rank.keys import as_signed, ascending, ordering
 from opsmith.families.shared.launch import Fixed, Launch, Launches
 from opsmith.families.shared.sizes import multiple, unit, vector_items
 from opsmith.families.shared.sort import sort
-from opsmith.families.shared.target import Target, or_general
+from opsmith.families.shared.target import Target, or_general, problem_class
 
 
-@dataclass(frozen=True)
+@problem_class
 class TopK:
     values: View  # dense
     indices: View  # dense
@@ -92,7 +92,7 @@ class TopK:
         yield from Gather.items(self.values, self.x, 1, self.indices).tile(target)
 
 
-@dataclass(frozen=True)
+@problem_class
 class InTopK:
     out: View
     scores: View  # (rows, n)

@@ -1,7 +1,6 @@
 """The scan family: a running combination along the middle axis of (outer, n, inner)."""
 
 from collections.abc import Generator
-from dataclasses import dataclass
 from typing import Any
 
 from opsmith.core.dtypes import FLOATS
@@ -9,10 +8,10 @@ from opsmith.core.view import Constant, View
 from opsmith.families.map import lines
 from opsmith.families.shared.combiners import PRODUCT, Combiner
 from opsmith.families.shared.launch import Launch, Launches
-from opsmith.families.shared.target import Target, or_general
+from opsmith.families.shared.target import Target, or_general, problem_class
 
 
-@dataclass(frozen=True)
+@problem_class
 class Scan:
     combiner: Combiner
     out: View  # dense, with its axes in any order

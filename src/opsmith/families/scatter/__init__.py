@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 from opsmith.core.lang import Formula
@@ -12,10 +12,10 @@ from opsmith.families.shared.combiners import Combiner
 from opsmith.families.shared.coordinates import Coordinates
 from opsmith.families.shared.launch import Launch, Launches
 from opsmith.families.shared.sizes import stride, unit, vector_items
-from opsmith.families.shared.target import Target, or_general
+from opsmith.families.shared.target import Target, or_general, problem_class
 
 
-@dataclass(frozen=True)
+@problem_class
 class Scatter:
     """The updates of each place are combined, then merged with the row that `base` has there."""
 

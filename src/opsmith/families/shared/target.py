@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol, TypeAlias, TypeVar
+from typing import Protocol, TypeAlias, TypeVar, dataclass_transform
 
 from opsmith.families.shared.launch import Launch, Launches
 from opsmith.families.shared.sizes import cdiv
@@ -63,6 +63,12 @@ class Problem(Protocol):
 
 P = TypeVar("P")
 Tiling: TypeAlias = Callable[[P, Target], Launches]
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def problem_class(kind: type[P]) -> type[P]:
+    """Problems are neither compared nor printed, and making such methods slows the import."""
+    return dataclass(frozen=True, eq=False, repr=False)(kind)
 
 
 def or_general(tuned: Tiling[P]) -> Tiling[P]:

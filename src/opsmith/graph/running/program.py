@@ -9,7 +9,7 @@ import numpy as np
 from opsmith.graph import arrays
 from opsmith.graph.trace import COPY, Glue, Operator, Step, Tensor, blame
 from opsmith.runtime import devices
-from opsmith.runtime.binding import Run, define
+from opsmith.runtime.codegen import Run, define
 from opsmith.runtime.eager import function, functions
 
 # Below this, an allocation is cheaper than telling the library where to write.

@@ -27,8 +27,8 @@ from opsmith.graph.trace import Glue, Step, Tensor, Trace
 from opsmith.runtime.arguments import is_foreign
 from opsmith.runtime.arrays import dlpack
 from opsmith.runtime.arrays.kind import FINGERPRINTS
-from opsmith.runtime.binding import Run, define
 from opsmith.runtime.bridge import is_compiling
+from opsmith.runtime.codegen import Run, define
 from opsmith.runtime.eager import get_num_threads, remember
 
 PLANS_PER_GRAPH = 128

@@ -50,7 +50,7 @@ class BorrowedKind(Kind):
         return bool(array.writable)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Borrowed:
     """Another library's memory. The capsule keeps it alive, and releases it when dropped."""
 

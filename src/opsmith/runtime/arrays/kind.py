@@ -15,7 +15,7 @@ FINGERPRINTS: dict[type, Callable[[Any], Hashable]] = {
     int: hex,
     float: lambda value: value or repr(value) if value == value else "nan",  # -0.0 equals 0.0
 }
-# PyTorch's plain types, once it is in use. Calls on them have shortcuts.
+# PyTorch's plain types, once it is in use. Shortcuts test them with its guards.
 TENSOR_TYPES: set[type] = set()
 
 
