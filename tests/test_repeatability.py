@@ -31,6 +31,25 @@ LARGE = {
     "few segments": lambda: ("unsorted_segment_sum", noise(10**6), ids(7, 10**6), 7),
     "many segments": lambda: ("unsorted_segment_sum", noise(10**6), ids(10**5, 10**6), 10**5),
     "segments of rows": lambda: ("unsorted_segment_sum", noise(20_000, 64), ids(99, 20_000), 99),
+    # Few threads take these through two tables, and more by sorting.
+    "large segments": lambda: (
+        "unsorted_segment_sum",
+        noise(60_001, 60) / np.float64(3),
+        ids(3000, 60_001),
+        3100,
+    ),
+    "large products": lambda: (
+        "unsorted_segment_prod",
+        1 + noise(60_001, 60) / np.float64(9),
+        ids(3000, 60_001),
+        3100,
+    ),
+    "large maxima": lambda: (
+        "unsorted_segment_max",
+        noise(110_001, 60) * 0,
+        ids(5000, 110_001),
+        5100,
+    ),
     "scatter": lambda: ("scatter_nd", ids(300, 10**6, 2), noise(10**6), [300, 300]),
     "add in place": lambda: ("inplace_add", noise(99, 64), ids(99, 20_000), noise(20_000, 64)),
     "top of one row": lambda: ("top_k", noise(1_000_003).round(1), 500),

@@ -91,6 +91,12 @@ def narrow(block: Any, dtype: DType) -> Any:
     return (where(x != x, 0x7E00, finite) | bits >> 16 & 0x8000).to(UINT16)
 
 
+@traced
+def storable(block: Any, pointer: Pointer) -> Any:
+    """A block in as few bits as `store` takes it in."""
+    return block.to(FLOAT32) if pointer.dtype in HALVES else narrow(block, pointer.dtype)
+
+
 def load_raw(pointer: Pointer, lanes: int, mask: Any = None) -> Block:
     zeros = constant(0, stored_as(pointer.dtype), lanes)
     address = pointer.typed(zeros.value.type)

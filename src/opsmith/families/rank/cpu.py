@@ -22,7 +22,7 @@ def tile(problem: TopK, target: Target) -> Launches:
     outer, n, inner = problem.x.shape
     rows, k = outer * inner, problem.k
     wanted = target.threads_for(problem.x.size, 2 * problem.x.dtype.itemsize)
-    is_short = rows >= LANES // 2 and n * (k + 6) <= 1500
+    is_short = rows >= LANES // 2 and n * (k + 2) <= 500
     inserts = k <= MOST_INSERTED and (is_short or inner >= LANES // 2) and n < 2**31
     find, pieces = (insert, cdiv(rows, LANES)) if inserts else (select, rows)
     parts = min(cdiv(wanted, pieces), n // (64 * k))

@@ -8,7 +8,14 @@ from opsmith.core.view import Constant, View
 from opsmith.families.map import fill
 from opsmith.families.scan import Scan
 from opsmith.families.shared.combiners import PRODUCT
-from opsmith.families.shared.cpu import ALIASED_BYTES, LINE_BYTES, shuffled, streams, unrolled
+from opsmith.families.shared.cpu import (
+    ALIASED_BYTES,
+    LINE_BYTES,
+    SHUFFLED_STEPS,
+    shuffled,
+    streams,
+    unrolled,
+)
 from opsmith.families.shared.launch import Fixed, Launch, Launches, launch
 from opsmith.families.shared.sizes import cdiv, power_of_two
 from opsmith.families.shared.target import Target
@@ -110,6 +117,15 @@ def is_across(scan: Scan, x: View) -> bool:
     return is_costly and n < 32 and outer >= 32 and not fills_vector
 
 
+def is_serial(scan: Scan, out: View, x: View) -> bool:
+    """Whether integers combine one by one in less time than their vectors take."""
+    if x.dtype in FLOATS:
+        return False
+    if scan.combiner is PRODUCT:
+        return x.dtype.itemsize == 8
+    return abs(out.strides[1]) > 1 or x.strides[1] not in SHUFFLED_STEPS
+
+
 def rows(
     scan: Scan, out: View, x: View, shared: dict[str, Any], target: Target, chains: bool = True
 ) -> Launches:
@@ -122,7 +138,7 @@ def rows(
         yield launch("scan.across", tasks, total=outer, chunk=chunk, LANES=8, **shared, **steps)
         return
     lanes = min(most_lanes(scan), power_of_two(n))
-    if n < (6 if isinstance(step, Fixed) else 32):
+    if n < (6 if isinstance(step, Fixed) else 32) or is_serial(scan, out, x):
         lanes = 1
     shared |= {
         "out_step": shuffled(out.strides[1]),
@@ -135,7 +151,12 @@ def rows(
     if chains and outer < FEW_ROWS and n >= 4 * LINK and not scan.multiplies_floats:
         links = yield from new_links(outer * cdiv(n, LINK), 8, target)  # a cache line each
         yield launch(
-            "scan.chained", links.shape[0], links=links, link=LINK, WIDE=2 * lanes, **shared
+            "scan.chained",
+            links.shape[0],
+            links=links,
+            link=LINK,
+            WIDE=2 * most_lanes(scan),
+            **shared,
         )
     else:
         tasks, chunk = target.share(outer, 4 * size * n)

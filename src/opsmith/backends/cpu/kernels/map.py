@@ -13,14 +13,14 @@ from opsmith.backends.cpu.memory import (
     items_to_line,
     load,
     load_groups,
-    narrow,
     read_ahead,
     stack,
+    storable,
     store,
 )
 from opsmith.backends.cpu.vectors import apply, count_true, dilated, marked_bits, zeros
 from opsmith.backends.cpu.vectors import spread as repeated
-from opsmith.core.dtypes import HALVES, INT64
+from opsmith.core.dtypes import INT64
 
 
 def advanced(cursor: Any, step: Any, column: Any) -> tuple[Any, Any]:
@@ -56,8 +56,7 @@ def read(row: Any, steps: Any, groups: Any, column: Any, lanes: int, count: Any)
 @traced
 def computed(out: Any, formula: Any, parts: Any) -> Any:
     """LLVM computes in fewer bits only if it sees at once that the result has fewer."""
-    results = (apply(formula, *blocks) for blocks in parts)
-    return tuple(x if out.dtype in HALVES else narrow(x, out.dtype) for x in results)
+    return tuple(storable(apply(formula, *blocks), out) for blocks in parts)
 
 
 @traced

@@ -3,7 +3,7 @@
 from typing import Any
 
 from opsmith.backends.cpu.blocks import constant, scalar, traced
-from opsmith.backends.cpu.memory import first, load, prefetch, read_ahead, stack, store
+from opsmith.backends.cpu.memory import copy_items, first, load, prefetch, read_ahead, stack, store
 from opsmith.backends.cpu.tracing import helper
 from opsmith.backends.cpu.vectors import (
     apply,
@@ -132,6 +132,27 @@ def partition(keys: Any, positions: Any, count: int, spare_keys: Any, spare_posi
 
 
 @helper
+def reversed_if_rising(keys: Any, positions: Any, count: int, k: int, spare: Any) -> int:
+    """If no key is below the one before, put the best `k` positions first, in their order."""
+    for i in range(1, count, LANES):
+        if count_true(
+            (load(keys + i, LANES) < load(keys + (i - 1), LANES)) & first(count - i, LANES)
+        ):
+            return 0
+    low = high = i = count
+    for j in range(k):
+        if i == high:  # on to the next run of equal keys
+            high, low = low, low - 1
+            while low and keys[low - 1] == keys[low]:
+                low -= 1
+            i = low
+        spare[j] = positions[i]
+        i += 1
+    copy_items(positions, spare, k)
+    return 1
+
+
+@helper
 def ranks_among(keys: Any, low: int, high: int, i: int) -> Any:
     """Where the vector of keys at `i` would stand, if those from `low` to `high` were sorted."""
     mine, rank = load(keys + i, LANES), zeros(keys, LANES) + i
@@ -194,6 +215,9 @@ def select(
                         break
                     threshold += 1
             tops += LANES
+        is_open = is_sorted and not reversed_if_rising(candidates, places, count, k, spare)
+        if is_sorted and not is_open:
+            count = k
         if count > (k + k // 2 + LANES if is_sorted else k):
             keep_best(candidates, places, count, k)
             count = k
@@ -202,7 +226,7 @@ def select(
         first_slot = (plane * parts + part) * k * inner + column
         low, depth, ends[0] = scalar(0), 0, count
         while low < k:
-            high, compares = ends[depth], is_sorted
+            high, compares = ends[depth], scalar(is_open)
             if compares and high - low > MOST_COMPARED:
                 compares = partition(candidates + low, places + low, high - low, maxima, spare)
                 if compares:
@@ -237,10 +261,18 @@ def insert(
         plane, part = (stretch, 0) if parts == 1 else divmod(stretch, parts)
         count, start = min(LANES, width - number * LANES), part * (n // parts)
         rows = x + (plane * x_strides[0] + start * x_strides[1] + number * LANES * x_step)
-        for i in range(n - start if part == parts - 1 else n // parts):
+        length = n - start if part == parts - 1 else n // parts
+        # No item below all of the last k can win. In a rising row, that is nearly all.
+        floor = worst(best)
+        if length >= 4 * k:
+            floor = ~floor
+            for i in range(length - k, length):
+                key = read_keys(rows + i * x_strides[1], x_step, 0, count, KEY, key_constants)
+                floor = where(key < floor, key, floor)
+        for i in range(length):
             prefetch(rows + (i + 16) * x_strides[1])
             key = read_keys(rows + i * x_strides[1], x_step, 0, count, KEY, key_constants)
-            if i < k or count_true(key > load(best + (k - 1) * LANES, LANES)):
+            if i < k or count_true((key > load(best + (k - 1) * LANES, LANES)) & (key >= floor)):
                 moving, origin = key, zeros(places, LANES) + i
                 for j in range(0, min(i, k) * LANES, LANES):
                     other, place = load(best + j, LANES), load(places + j, LANES)

@@ -4,22 +4,27 @@ from typing import Any
 
 from opsmith.backends.cpu.blocks import traced
 from opsmith.backends.cpu.kernels.runner import wait_for
-from opsmith.backends.cpu.memory import first, load, prefetch, read_ahead, retyped, stack, store
+from opsmith.backends.cpu.memory import (
+    first,
+    load,
+    prefetch,
+    read_ahead,
+    retyped,
+    stack,
+    storable,
+    store,
+)
 from opsmith.backends.cpu.threads import atomic_store
+from opsmith.backends.cpu.tracing import helper
 from opsmith.backends.cpu.vectors import apply, cast, last, running, shifted, spread, where
 
 
 @traced
-def advance(
-    out: Any, out_step: Any, x: Any, x_step: Any, count: Any, carry: Any, neutral: Any,
-    combine: Any, exclusive: bool, streams: bool,
-) -> Any:  # fmt: skip
-    """Scan one vector and give the next carry."""
-    read_ahead(x, carry.lanes, x_step)
-    totals = running(combine, cast(load(x, carry.lanes, count, x_step), carry), neutral)
-    own = shifted(totals, neutral) if exclusive else totals
-    store(out, apply(combine, carry, own), count, out_step, streams)
-    return apply(combine, carry, last(totals))
+def advance(out: Any, items: Any, carry: Any, neutral: Any, combine: Any, exclusive: bool) -> Any:
+    """The scan of one vector, and the next carry."""
+    totals = running(combine, cast(items, carry), neutral)
+    own = apply(combine, carry, shifted(totals, neutral) if exclusive else totals)
+    return storable(own, out), apply(combine, carry, last(totals))
 
 
 def rows(
@@ -27,13 +32,27 @@ def rows(
     neutral: Any, start: Any, total: int, chunk: int, COMBINE: Any, EXCLUSIVE: bool, LANES: int,
     STREAMS: bool,
 ) -> None:  # fmt: skip
+    """As in `map.strided`, a streamed block is stored only after the next one is read."""
+    held, target, left = storable(spread(start, LANES), out), out, 0
     for row in range(task * chunk, min(total, (task + 1) * chunk)):
         carry = spread(start, LANES)
         for i in range(0, n, LANES):
-            target, source = out + (row * out_row + i * out_step), x + (row * x_row + i * x_step)
-            carry = advance(
-                target, out_step, source, x_step, n - i, carry, neutral, COMBINE, EXCLUSIVE, STREAMS
-            )
+            source = x + (row * x_row + i * x_step)
+            if LANES > 1:
+                read_ahead(source, LANES, x_step)
+            items = load(source, LANES, n - i, x_step)
+            if STREAMS:
+                if left:
+                    store(target, held, left, out_step, True)
+            held, carry = advance(out, items, carry, neutral, COMBINE, EXCLUSIVE)
+            target, left = out + (row * out_row + i * out_step), n - i
+            if not STREAMS:
+                store(target, held, left, out_step)
+    if STREAMS:
+        store(target, held, left, out_step, True)
+
+
+scan_rows = helper(rows)
 
 
 def across(
@@ -74,21 +93,10 @@ def chained(
         retyped(mine + 1, neutral), apply(COMBINE, before, last(running(COMBINE, own, neutral))), 1
     )
     atomic_store(mine, 1)
-    carry = spread(before, LANES)
-    for i in range(0, length, LANES):
-        target, source = out + i * out_step, x + i * x_step
-        carry = advance(
-            target,
-            out_step,
-            source,
-            x_step,
-            length - i,
-            carry,
-            neutral,
-            COMBINE,
-            EXCLUSIVE,
-            STREAMS,
-        )
+    scan_rows(
+        0, out, 0, out_step, x, 0, x_step, length, neutral, before, 1, 1, COMBINE, EXCLUSIVE, LANES,
+        STREAMS,
+    )  # fmt: skip
 
 
 def columns(

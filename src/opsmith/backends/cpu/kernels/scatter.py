@@ -69,8 +69,8 @@ def fitting(lanes: int) -> int:
 def accumulate(
     task: int, totals: Any, marks: Any, marks_stride: int, stride: int, updates: Any, index: Any,
     index_step: int, axes: Any, fault: Any, count: int, inner: int, width: int,
-    neutral: Any, key: Any, owners: Any, chunk: int, COMBINE: Any, WRAP: bool, SINGLE: bool,
-    WAYS: int, LANES: int,
+    neutral: Any, key: Any, owners: Any, chunk: int, ahead: Any, COMBINE: Any, WRAP: bool,
+    SINGLE: bool, WAYS: int, LANES: int,
 ) -> None:  # fmt: skip
     """Combine one stretch of the updates, in order, into a table whose rows have `width`.
 
@@ -96,6 +96,9 @@ def accumulate(
             if marks is not None:
                 marks[task * marks_stride + place] = 1
             for column in range(0, inner, lanes):
+                if ahead is not None:
+                    prefetch(totals + (batch[0][i + ahead] * width + column), lanes)
+                    ask_for(updates, start + row_of(batch, i + ahead), column, lanes)
                 total = totals + (place * width + column)
                 items = read_listed(batch, updates, start, i, column, inner, lanes)
                 store(total, merged(COMBINE, load(total, lanes), cast(items, neutral)))
@@ -128,10 +131,13 @@ def finish(
 
 def reduce(
     task: int, out: Any, updates: Any, keys: Any, order: Any, count: int, places: int, inner: int,
-    neutral: Any, chunk: int, strips: int, width: int, ahead: Any, COMBINE: Any, MERGE: Any,
-    LANES: int,
+    neutral: Any, chunk: int, strips: int, width: int, ahead: Any, cut: Any, COMBINE: Any,
+    MERGE: Any, LANES: int,
 ) -> None:  # fmt: skip
-    """Combine a strip of columns of each run of equal sorted keys that starts in a stretch."""
+    """Combine a strip of columns of each run of equal sorted keys that starts in a stretch.
+
+    The updates from number `cut` on are first combined among themselves, as in a second table.
+    """
     lanes = fitting(LANES)
     stretch, strip = divmod(task, strips)
     start, stop = stretch * chunk, min(count, (stretch + 1) * chunk)
@@ -152,7 +158,11 @@ def reduce(
                 write(out, place, column, inner, apply(COMBINE, cast(neutral, items), items), MERGE)
                 end += 1
                 continue
+            earlier, limit = result, count if cut is None else cut
             while end < count and keys[end] == place:
+                if cut is not None:
+                    if order[end] >= limit:
+                        earlier, result, limit = result, earlier, count
                 if ahead is not None:
                     ask_for(updates, order[min(end + ahead, count - 1)], column, lanes)
                 elif inner > 8 * lanes:  # no prefetcher follows many long rows at once
@@ -160,6 +170,8 @@ def reduce(
                 items = read(updates, order[end], column, inner, lanes)
                 result = merged(COMBINE, result, cast(items, result))
                 end += 1
+            if cut is not None:
+                result = apply(COMBINE, earlier, result)
             write(out, place, column, inner, result, MERGE)
         start = end
 

@@ -18,11 +18,17 @@ from opsmith.families.scatter.cpu.direct import (
     on_few_cores,
 )
 from opsmith.families.scatter.cpu.keys import from_key, nan_key, to_key
-from opsmith.families.scatter.cpu.tables import table_count, through_tables, way_count
+from opsmith.families.scatter.cpu.tables import (
+    suits_two_tables,
+    table_count,
+    through_tables,
+    way_count,
+)
 from opsmith.families.shared.combiners import MAXIMUM
 from opsmith.families.shared.coordinates import Coordinates
 from opsmith.families.shared.cpu import CACHED_BYTES, LINE_BYTES
 from opsmith.families.shared.launch import Fixed, Launches, launch
+from opsmith.families.shared.sizes import cdiv
 from opsmith.families.shared.sort import sort
 from opsmith.families.shared.target import Target
 
@@ -58,7 +64,7 @@ def tile(scatter: Scatter, target: Target) -> Launches:
     if is_extreme and row_bytes < 2 * LINE_BYTES and places <= 4 * count:
         yield from by_keys(scatter, target)
     elif is_busy and (table_count(scatter) * way_count(scatter) > 1 or needs_care):
-        yield from through_tables(scatter, target)
+        yield from through_tables(scatter, target, table_count(scatter))
     elif needs_care and is_short:
         yield from scatter.prefill(target)  # then the places that are hit start from an update
         yield from applied(replace(scatter, combiner=None, base=scatter.out), target)
@@ -138,6 +144,10 @@ def by_sorting(scatter: Scatter, target: Target) -> Launches:
     count = scatter.at.count
     if is_transposed(scatter):
         scatter = yield from scatter.with_dense_updates(target)
+    is_halved = suits_two_tables(scatter, target)
+    if is_halved and target.cores < 4:
+        yield from through_tables(scatter, target, 2)
+        return
     assert scatter.combiner is not None
     keys = yield from scatter.at.locate(target)
     yield from scatter.prefill(target)
@@ -157,6 +167,7 @@ def by_sorting(scatter: Scatter, target: Target) -> Launches:
         order=order,
         count=count,
         chunk=chunk,
+        cut=cdiv(count, 2) if is_halved else None,  # so the bits are those of the tables
         neutral=scatter.neutral(target),
         COMBINE=scatter.combiner.formula,
         MERGE=scatter.merge,

@@ -5,6 +5,7 @@ from opsmith.core.view import View
 from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.cpu.arguments import both_rows, lanes_for, listing
 from opsmith.families.shared.combiners import SUM
+from opsmith.families.shared.cpu import CACHED_BYTES, STREAMED_BYTES
 from opsmith.families.shared.launch import Launches, launch
 from opsmith.families.shared.sizes import cdiv, power_of_two, unit
 from opsmith.families.shared.target import Brief, Target
@@ -29,12 +30,20 @@ def way_count(scatter: Scatter) -> int:
     return 4 if is_slow and is_small and hits >= 24 else 1
 
 
-def through_tables(scatter: Scatter, target: Target) -> Launches:
+def suits_two_tables(scatter: Scatter, target: Target) -> bool:
+    """Updates in memory are read fastest in order, if both tables stay in the shared cache."""
+    row_bytes = scatter.inner * scatter.neutral(target).dtype.itemsize
+    is_far = scatter.updates.size * scatter.out.dtype.itemsize > STREAMED_BYTES * 3 // 4
+    fits = 128 <= row_bytes < 2048 and scatter.at.places * row_bytes <= STREAMED_BYTES // 3
+    return is_far and fits and scatter.at.count >= 16 * scatter.at.places
+
+
+def through_tables(scatter: Scatter, target: Target, tables: int) -> Launches:
     """For many updates to few places: stretches of them go to tables, which are then combined."""
     assert scatter.combiner is not None
     count, places, inner = scatter.at.count, scatter.at.places, scatter.inner
     neutral = scatter.neutral(target)
-    tables, lanes = table_count(scatter), lanes_for(scatter, padded=True)
+    lanes = lanes_for(scatter, padded=True)
     width, ways = cdiv(inner, lanes) * lanes, way_count(scatter)
     # A spare stretch keeps one thread's prefetcher out of the next table.
     totals = places + (ways - 1) * WAY_PLACES
@@ -55,7 +64,9 @@ def through_tables(scatter: Scatter, target: Target) -> Launches:
     }
     points = yield from listing(scatter, target)
     out, updates = yield from both_rows(scatter, target)
-    reading = {"updates": updates, **points}
+    is_far = inner > 2 and stride * neutral.dtype.itemsize > 2 * CACHED_BYTES
+    ahead = min(16, cdiv(2048, inner * scatter.out.dtype.itemsize)) if is_far else None
+    reading = {"updates": updates, "ahead": ahead, **points}
     chunk = cdiv(count, tables)
     tasks = Brief(tables) if scatter.updates.size < 2 * TABLE_ITEMS else tables
     yield launch("scatter.accumulate", tasks, chunk=chunk, **shared, **reading)
