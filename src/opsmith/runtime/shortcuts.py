@@ -1,6 +1,6 @@
 """Recognises a repeated call in a third of the time that making its key takes."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from opsmith.core.spec import ALIGNMENT
@@ -38,7 +38,7 @@ def shortcut(run: Run, given: Mapping[str, Any], declaration: Declaration[Any]) 
         if key is device_key and value is not None:  # its key also shows tracers
             scope[f"{own}4"] = value
             test = f"type({own}) is {own}1 and {own} == {own}4 and {own}2({own}) == {own}3"
-        elif type(value).__hash__:  # so it cannot have changed
+        elif isinstance(value, Hashable):  # so it cannot have changed
             scope[f"{own}4"] = value
             test = f"({own} is {own}4 or {test})"
         tests.append(test)

@@ -133,16 +133,24 @@ def short_rows(
     task: int, out: Any, operands: Any, steps: Any, columns: int, axes: Any, total: int,
     chunk: int, FORMULA: Any, GROUPS: Any, LANES: int,
 ) -> None:  # fmt: skip
-    """A row is one block, unless it goes item by item. `total` and `chunk` count rows."""
+    """A row is two blocks, which may overlap, or goes item by item. `total` counts rows."""
     done, stop = task * chunk, min(total, (task + 1) * chunk)
     row = origin = (out,) + operands
     row_steps, planes = row_strides(axes, row), scalar(0)
     while done < stop:
         row, _, rows_left, planes = next_plane(origin, row, planes, axes, done * columns)
         for _ in range(min(rows_left, stop - done)):
-            for i in range(columns if LANES == 1 else 1):
-                parts = read(row, steps, GROUPS, i, LANES, columns)
-                write(row, steps, i, computed(out, FORMULA, parts), columns, False)
+            if LANES == 1:
+                for i in range(columns):
+                    item = computed(out, FORMULA, read(row, steps, GROUPS, i, 1, 1))
+                    write(row, steps, i, item, 1, False)
+            else:
+                head = computed(out, FORMULA, read(row, steps, GROUPS, 0, LANES, LANES))
+                rest = columns - LANES
+                if rest > 0:
+                    tail = computed(out, FORMULA, read(row, steps, GROUPS, rest, LANES, LANES))
+                    write(row, steps, rest, tail, LANES, False)
+                write(row, steps, 0, head, LANES, False)
             row = moved(row, row_steps, 1)
         done += rows_left
 

@@ -116,7 +116,7 @@ def short_rows(
         chunk=chunk,
         FORMULA=shared["FORMULA"],
         GROUPS=((0,),) * len(strides),
-        LANES=1 if by_item else max(16 // size, power_of_two(shape[-1])),
+        LANES=1 if by_item else power_of_two(shape[-1] + 1) // 2,
     )
 
 

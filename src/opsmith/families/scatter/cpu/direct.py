@@ -36,7 +36,7 @@ def owners_of(scatter: Scatter, target: Target) -> int:
         return 1
     # Beside long rows the points cost nothing, so those are shared as soon as any other work.
     wanted = target.threads_for(scatter.at.count, (4 if row_bytes >= 256 else 2) * row_bytes + 32)
-    is_cheap = scatter.inner == 1 and scatter.out.buffer.span <= 2 * STREAMED_BYTES
+    is_cheap = scatter.inner == 1 and scatter.out.buffer.span <= STREAMED_BYTES // 4
     return 1 if is_cheap and wanted < 4 else wanted
 
 
