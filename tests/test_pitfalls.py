@@ -415,3 +415,12 @@ def test_a_negative_stride_that_is_exported_as_a_huge_one(dtype):
     y = np.zeros((2, 3), dtype)
     opsmith.inplace_add(LikeCuPy(y[::-1, ::-2]), [0], [[1, 2]])
     assert_matches(y, np.array([[0, 0, 0], [2, 0, 1]], dtype))
+
+
+@pytest.mark.parametrize("lead", [0, 1, 31, 32])
+def test_a_copy_is_right_wherever_its_ends_lie_in_their_pages(lead):
+    memory = np.random.default_rng(0).integers(0, 256, 20_000, np.uint8)
+    expected, x, v = memory.copy(), memory[8192 + lead :][:3001], memory[:3001]
+    opsmith.inplace_update(x[None], np.array([0]), v[None])
+    expected[8192 + lead :][:3001] = v
+    assert np.array_equal(memory, expected)

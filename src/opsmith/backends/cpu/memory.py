@@ -38,7 +38,7 @@ from opsmith.core.dtypes import (
     DType,
     unsigned,
 )
-from opsmith.families.shared.cpu import AHEAD_BYTES, LINE_BYTES
+from opsmith.families.shared.cpu import AHEAD_BYTES, ALIASED_BYTES, LINE_BYTES
 
 UINT16, UINT32 = unsigned(2), unsigned(4)
 LINE = LINE_BYTES  # also the size of the widest register
@@ -179,6 +179,13 @@ def whole_or_part(count: Any, lanes: int, access: Callable[[Any], Any]) -> Any:
     return branch(count >= lanes, lambda: access(None), lambda: access(count))
 
 
+@traced
+def address_of(pointer: Any) -> Any:
+    if isinstance(pointer, Pointer):
+        return Block(builder.get().ptrtoint(pointer.value, I64), INT64)
+    return scalar(pointer)
+
+
 def offset_of(i: Any, step: Any) -> Any:
     """Where item `i` lies, given a stride or a table of offsets."""
     return get_item(step, i) if isinstance(step, Pointer) else i * step
@@ -280,8 +287,7 @@ def stream_raw(pointer: Pointer, raw: Any) -> None:
     alignment = min(LINE, size & -size)
     if pointer.dtype == FLOAT16:
         raw |= opaque(scalar(0))  # a store that LLVM knows to be of halves is never streamed
-    address: Any = Block(emit.ptrtoint(pointer.value, I64), INT64)
-    with emit.if_else((address & alignment - 1 == 0).value) as (aligned, unaligned):
+    with emit.if_else((address_of(pointer) & alignment - 1 == 0).value) as (aligned, unaligned):
         with aligned:
             instruction = emit.store(raw.value, pointer.typed(raw.value.type), align=alignment)
             instruction.set_metadata("nontemporal", emit.module.add_metadata([I32(1)]))
@@ -325,7 +331,19 @@ def store(
 def copy_items(target: Pointer, source: Pointer, count: Any) -> None:
     """For long runs. The C library need not read the lines that it overwrites."""
     size = scalar(count * target.dtype.itemsize)
-    declared("memcpy", ADDRESS, target.value, source.value, size.value)
+    goal, start = Pointer(target.value, UINT8), Pointer(source.value, UINT8)
+
+    def by_library() -> None:
+        declared("memcpy", ADDRESS, goal.value, start.value, size.value)
+
+    def by_lines() -> None:
+        with each((size + LINE - 1) // LINE) as line:
+            done = where(line * LINE < size - LINE, line * LINE, size - LINE)
+            store_raw(goal + done, load_raw(start + done, LINE))
+
+    # On Zen 3 it takes twelve times as long if the target is up to 31 bytes further into its page.
+    lead = (address_of(goal) - address_of(start) - 1) & ALIASED_BYTES - 1
+    branch((lead >= 31) | (size < 1024), by_library, by_lines)
 
 
 @traced
@@ -338,8 +356,7 @@ def fill_items(target: Pointer, byte: Any, count: Any) -> None:
 @traced
 def items_to_line(pointer: Pointer) -> Any:
     """How many items lie before the next cache line starts."""
-    address: Any = Block(builder.get().ptrtoint(pointer.value, I64), INT64)
-    return (-address & LINE - 1) // pointer.dtype.itemsize
+    return (-address_of(pointer) & LINE - 1) // pointer.dtype.itemsize
 
 
 @traced

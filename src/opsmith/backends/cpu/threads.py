@@ -16,15 +16,8 @@ from opsmith.backends.cpu.blocks import (
     scalar,
     traced,
 )
-from opsmith.backends.cpu.memory import get_item, stack
+from opsmith.backends.cpu.memory import address_of, get_item, stack
 from opsmith.core.dtypes import BOOL, INT64
-
-
-@traced
-def address_of(pointer: Any) -> Any:
-    if isinstance(pointer, Pointer):
-        return Block(builder.get().ptrtoint(pointer.value, I64), INT64)
-    return scalar(pointer)
 
 
 @traced

@@ -9,8 +9,8 @@ from llvmlite import ir
 
 from opsmith.backends import native
 from opsmith.backends.cpu.blocks import I64, Block, builder, each, emitting
-from opsmith.backends.cpu.memory import get_item, set_item, stack
-from opsmith.backends.cpu.threads import address_of, call, words_at
+from opsmith.backends.cpu.memory import address_of, get_item, set_item, stack
+from opsmith.backends.cpu.threads import call, words_at
 from opsmith.backends.gpu import layout as at
 from opsmith.core.dtypes import INT64
 

@@ -38,10 +38,10 @@ class Gather:
         shape, strides = merge_axes(self.out.shape, views)
         _, source, index = (steps[-1] for steps in strides)
         table = self.table()
-        fewest = 1 << (18 if target.is_gpu else 11)
-        is_reread = self.out.size >= max(4 * table.size, fewest) and table.size
+        uses, fewest = (4, 1 << 18) if target.is_gpu else (2 if abs(source) <= 3 else 0.5, 1 << 11)
+        is_reread = self.out.size >= max(uses * table.size, fewest) and table.size
         if is_reread and not index and source not in (0, 1):
-            # Strided rows are slow to read, and each of these would be read several times.
+            # Strided rows are slow to read one by one, and these would be read often enough.
             dense, depth = View.new(table.shape, table.dtype), len(self.strides)
             yield from copy(table, dense).tile(target)
             rows = dense.splice(0, depth, []).broadcast_to(self.out.shape)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from opsmith.backends.cpu.blocks import constant, scalar, traced
-from opsmith.backends.cpu.memory import copy_items, first, load, prefetch, read_ahead, stack, store
+from opsmith.backends.cpu.memory import first, load, prefetch, read_ahead, stack, store
 from opsmith.backends.cpu.tracing import helper
 from opsmith.backends.cpu.vectors import (
     apply,
@@ -148,7 +148,8 @@ def reversed_if_rising(keys: Any, positions: Any, count: int, k: int, spare: Any
             i = low
         spare[j] = positions[i]
         i += 1
-    copy_items(positions, spare, k)
+    for j in range(0, k, LANES):
+        store(positions + j, load(spare + j, LANES))
     return 1
 
 

@@ -8,9 +8,8 @@ from typing import Any
 
 from opsmith.backends.cpu import layout as at
 from opsmith.backends.cpu.layout import FAULT_WORDS, JOB_WORDS, MAX_SLOTS
-from opsmith.backends.cpu.memory import stack
+from opsmith.backends.cpu.memory import address_of, stack
 from opsmith.backends.cpu.threads import (
-    address_of,
     atomic_add,
     atomic_load,
     atomic_replace,

@@ -127,7 +127,7 @@ def by_widening(scatter: Scatter, target: Target) -> Launches:
         "IS_FAR": is_far and scatter.out.buffer.span > (4 if is_sum else 1) * CACHED_BYTES,
         "totals": View.new([blocks, 1 << shift], scatter.neutral(target).dtype),
         "hits": hits,
-        "SPLITS": is_sum and scatter.at.count >= 1 << 15,
+        "SPLITS": is_sum and scatter.at.count >= 1 << 14,
         "NARROW_HITS": FLOAT32_HITS if is_sum else 0,
         "blocks": View.new([owners, room], counter_for(blocks)),
         "room": room,
