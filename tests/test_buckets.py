@@ -62,17 +62,31 @@ def test_zeros_and_infinities_add_as_floats_do(dtype, busy):
     assert (np.signbit(totals) == np.signbit(expected))[expected == 0].all()
 
 
+def in_first_bucket(count, buckets):
+    rounds, members = np.divmod(np.arange(count), 1 << GROUP_BITS)
+    scrambled = rounds * 0x9E3779B9 % 2**32 >> 16
+    return (rounds * buckets + -scrambled % buckets << GROUP_BITS) + members
+
+
 @needs_gpu  # the interpreter would take minutes
 def test_a_bucket_with_more_places_than_cells_is_summed_in_parts():
     x, places = np.arange(COUNT, dtype=np.float32), 1 << 23
     last = launch_of("unsorted_segment_sum", x, np.arange(COUNT), places)
     assert last.arguments["HASHED"].value
-    # Every group that the kernels deal to the first bucket.
-    rounds, members = np.divmod(np.arange(COUNT), 1 << GROUP_BITS)
-    scrambled = rounds * 0x9E3779B9 % 2**32 >> 16
-    ids = (rounds * last.grid + -scrambled % last.grid << GROUP_BITS) + members
+    ids = in_first_bucket(COUNT, last.grid)
     totals = run("unsorted_segment_sum", x, ids, places)
     assert np.array_equal(totals, np.bincount(ids, x, places))
+
+
+@needs_gpu
+def test_a_bucket_with_more_places_than_cells_is_updated_in_parts():
+    expected, v = np.zeros(1 << 23, np.int32), np.arange(1, COUNT + 1, dtype=np.int32)
+    last = plan_call(TARGET, "inplace_update", expected, v, v)[0].launches[-1]
+    assert 1 << last.arguments["cell_bits"] < COUNT // 2
+    ids = np.tile(in_first_bucket(COUNT // 2, last.grid), 2)
+    result = named("cuda").call("inplace_update", expected.copy(), ids, v)
+    expected[ids] = v
+    assert np.array_equal(result, expected)
 
 
 @needs_gpu

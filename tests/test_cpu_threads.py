@@ -31,6 +31,28 @@ def setup(request):
     return SETUP + ON_TENSORS * (request.param == "torch") + CHECK
 
 
+def test_a_child_forked_during_another_threads_first_call_works():
+    program = """
+        import sys, time
+
+        class Slow:
+            def find_spec(self, name, *_):
+                if name == "opsmith.backends.store" and not importing.is_set():
+                    importing.set()
+                    time.sleep(0.5)
+
+        importing = threading.Event()
+        sys.meta_path.insert(0, Slow())
+        threading.Thread(target=is_right).start()
+        assert importing.wait(60)
+        if not (child := os.fork()):
+            signal.alarm(60)
+            os._exit(not is_right())
+        print(os.waitpid(child, 0)[1])
+    """
+    assert output_of(SETUP + CHECK + program) == "0"
+
+
 def test_a_child_forked_among_busy_callers_works(setup):
     program = """
         done, results = threading.Event(), set()

@@ -19,6 +19,16 @@ def ids(bound, *shape):
     return np.random.default_rng(1).integers(0, bound, shape)
 
 
+def wild(*shape):
+    """NaNs of both signs, and items that make new ones."""
+    odd = np.float32([np.nan, -np.nan, np.inf, -np.inf, 0])[ids(5, *shape)]
+    return np.where(noise(*shape) > 1.8, odd, noise(*shape))
+
+
+def large_segments(combiner, x):
+    return f"unsorted_segment_{combiner}", x, ids(5000, len(x)), 5100
+
+
 # Large enough to be split, and of values whose sum depends on the order of adding.
 LARGE = {
     "one long sum": lambda: ("cumsum", noise(1_000_003)),
@@ -32,24 +42,10 @@ LARGE = {
     "many segments": lambda: ("unsorted_segment_sum", noise(10**6), ids(10**5, 10**6), 10**5),
     "segments of rows": lambda: ("unsorted_segment_sum", noise(20_000, 64), ids(99, 20_000), 99),
     # Few threads take these through two tables, and more by sorting.
-    "large segments": lambda: (
-        "unsorted_segment_sum",
-        noise(60_001, 60) / np.float64(3),
-        ids(3000, 60_001),
-        3100,
-    ),
-    "large products": lambda: (
-        "unsorted_segment_prod",
-        1 + noise(60_001, 60) / np.float64(9),
-        ids(3000, 60_001),
-        3100,
-    ),
-    "large maxima": lambda: (
-        "unsorted_segment_max",
-        noise(110_001, 60) * 0,
-        ids(5000, 110_001),
-        5100,
-    ),
+    "large sums": lambda: large_segments("sum", wild(110_001, 60) / np.float64(3)),
+    "large products": lambda: large_segments("prod", wild(110_001, 60)),
+    "large maxima": lambda: large_segments("max", noise(110_001, 60) * 0),
+    "large merges": lambda: ("inplace_sub", wild(5000, 60), ids(5000, 110_001), wild(110_001, 60)),
     "scatter": lambda: ("scatter_nd", ids(300, 10**6, 2), noise(10**6), [300, 300]),
     "add in place": lambda: ("inplace_add", noise(99, 64), ids(99, 20_000), noise(20_000, 64)),
     "top of one row": lambda: ("top_k", noise(1_000_003).round(1), 500),

@@ -17,6 +17,6 @@ def define(name: str, parameters: str, body: list[str], scope: dict[str, Any]) -
     small call has only a microsecond or two to spend.
     """
     source = "\n    ".join([f"def {name}({parameters}):", *body])
-    exec(compiled(source, f"<opsmith.{name}>", "exec"), scope)
-    function: Run = scope.pop(name)
-    return function
+    made: dict[str, Run] = {}
+    exec(compiled(source, f"<opsmith.{name}>", "exec"), scope, made)
+    return made[name]

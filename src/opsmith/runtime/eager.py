@@ -97,27 +97,30 @@ class Function:
         return define("key", ", ".join(self.names), [f"return {key},"], dict(self.scope))
 
     def define_look_up(self, *arguments: Any) -> Any:
-        """The first call. Once a call comes twice in a row, its shortcut is what is tried first."""
+        """Make the function that finds a call's plan, and call it.
+
+        A call that keeps being repeated has its shortcut tried before that function.
+        """
         listed, operands = ", ".join(self.names), list(self.declaration.operands)
         key, hint = (", ".join(map(f, self.names)) for f in (self.key_source, self.hint_source))
         # An argument that cannot be fingerprinted is not an error: `miss` converts or explains it.
         body = [
-            "global _first_try, _last",
+            "global _first_try, _last_found",
             "_first_try, _hint = _look_up, None",
             f"if _type({operands[0]}) in _tensors:",
             f"    try: _known = _shortcuts.get(_hint := ({hint},), ())",
             "    except _unfit: _hint, _known = None, ()",
             "    for _shortcut in _known:",
             f"        if (_result := _shortcut({listed})) is not None:",
-            "            if _shortcut is _last: _first_try = _shortcut",
-            "            _last = _shortcut",
+            "            if _shortcut is _last_found: _first_try = _shortcut",
+            "            _last_found = _shortcut",
             "            return _result",
             "try:",
             f"    _run = _plans[{key},]",
             f"    if _hint: _add_shortcut(_hint, _run, {listed})",
-            f"    elif _run is _last: _first_try = _shortcut_of(_run, {listed}) or _look_up",
+            f"    elif _run is _last_found: _first_try = _shortcut_of(_run, {listed}) or _look_up",
             "except _unfit: _run = None",
-            "_last = _run",
+            "_last_found = _run",
             f"if _run: return _run({', '.join(operands)})",
             f"return _miss({', '.join(f'{name}={name}' for name in self.names)})",
         ]
@@ -158,7 +161,7 @@ class Function:
     def forget(self) -> None:
         self.plans.clear()
         self.shortcuts.clear()
-        self.scope.update(_first_try=self.scope["_look_up"], _last=None)
+        self.scope.update(_first_try=self.scope["_look_up"], _last_found=None)
 
     def miss(self, /, **given: Any) -> Any:
         declaration = self.declaration
@@ -180,15 +183,15 @@ class Function:
             return dlpack.give_back(results, call.model)
 
     def add_plan(self, call: Call) -> Run:
-        # With the cache and the bundles behind them, these would add a quarter to the import.
-        from opsmith.runtime.binding import bind
-        from opsmith.runtime.plan import make_plan
-
         described = {
             name: kind.spec(value) if (kind := kind_of(value)) else value
             for name, value in call.arguments.items()
         }
         with planning:
+            # With the cache and the bundles behind them, these would add a quarter to the import.
+            from opsmith.runtime.binding import bind
+            from opsmith.runtime.plan import make_plan
+
             plan = make_plan(
                 self.declaration, described, call.device, devices.target_of(call.device)
             )

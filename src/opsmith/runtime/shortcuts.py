@@ -13,7 +13,7 @@ from opsmith.runtime.keys import attribute_key, device_key
 def shortcut(run: Run, given: Mapping[str, Any], declaration: Declaration[Any]) -> Run | None:
     """A function that does as `run` for arguments like these, and gives None for any others.
 
-    There is none for subclasses and other libraries' arrays, whose fingerprints can raise.
+    There is none for tensor subclasses and DLPack arrays, whose fingerprints can raise.
     """
     scope: dict[str, Any] = {"run": run}
     tensors: dict[str, Any] = {}
@@ -38,7 +38,7 @@ def shortcut(run: Run, given: Mapping[str, Any], declaration: Declaration[Any]) 
         if key is device_key and value is not None:  # its key also shows tracers
             scope[f"{own}4"] = value
             test = f"type({own}) is {own}1 and {own} == {own}4 and {own}2({own}) == {own}3"
-        elif isinstance(value, Hashable):  # so it cannot have changed
+        elif isinstance(value, Hashable):  # those in a plan's key cannot change
             scope[f"{own}4"] = value
             test = f"({own} is {own}4 or {test})"
         tests.append(test)
@@ -54,7 +54,7 @@ def shortcut(run: Run, given: Mapping[str, Any], declaration: Declaration[Any]) 
 def add_guard(
     tensors: Mapping[str, Any], tests: list[str], reads: list[str], scope: dict[str, Any]
 ) -> bool:
-    """It fails while PyTorch is in a state that a test could not tell from another."""
+    """Add the tests for tensors; False if they could not tell PyTorch's state from another."""
     import torch
 
     from opsmith.runtime.arrays import torch_internals as internals

@@ -341,7 +341,7 @@ def copy_items(target: Pointer, source: Pointer, count: Any) -> None:
             done = where(line * LINE < size - LINE, line * LINE, size - LINE)
             store_raw(goal + done, load_raw(start + done, LINE))
 
-    # On Zen 3 it takes twelve times as long if the target is up to 31 bytes further into its page.
+    # Zen 3's memcpy is twelve times slower if the target is 1 to 31 bytes further into its page.
     lead = (address_of(goal) - address_of(start) - 1) & ALIASED_BYTES - 1
     branch((lead >= 31) | (size < 1024), by_library, by_lines)
 

@@ -2,15 +2,40 @@
 
 import math
 
-from opsmith.core.spec import Shape
+from opsmith.core.spec import ALIGNMENT, Shape
 from opsmith.families.gather import Gather
 from opsmith.families.map.gpu import wrap_divisors, wrapping
 from opsmith.families.shared.launch import Launch, launch
-from opsmith.families.shared.sizes import cdiv, eviction, multiple, power_of_two, vector_items
+from opsmith.families.shared.sizes import (
+    GPU_CACHE_BYTES,
+    cdiv,
+    eviction,
+    multiple,
+    power_of_two,
+    vector_items,
+)
 from opsmith.families.shared.target import Target
 
 # A row up to this size fits in a GPU program's shared memory, with room for other programs.
 STAGED_BYTES = 1 << 15
+STRIP_BYTES = 256  # narrower strips are slow to write
+
+
+def strip_count(problem: Gather, columns: int) -> int:
+    """A strip of a table can stay in the cache for its rows' later uses, where the whole cannot."""
+    strips, rest = divmod(columns * problem.out.dtype.itemsize, STRIP_BYTES)
+    table = problem.source.buffer.span
+    fits = GPU_CACHE_BYTES // 2 < table <= 2 * GPU_CACHE_BYTES * strips
+    return strips if fits and not rest and 2 * problem.out.buffer.nbytes >= table else 1
+
+
+def groups_for(problem: Gather, target: Target) -> int:
+    """Of single items. Programs start at about one per nanosecond, so each needs enough to do."""
+    if problem.out.size <= target.cores << 13:
+        return 256
+    if problem.at.view.buffer.nbytes < problem.out.size:
+        return 1024  # the same few points serve many lines, so nothing waits for them
+    return 512 if problem.source.buffer.span <= GPU_CACHE_BYTES // 4 else 256
 
 
 def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) -> Launch:
@@ -41,13 +66,13 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
         )
 
     width = math.gcd(columns, vector) if index_strides[-1] == 0 else 1
-    # Programs start at about one per nanosecond, so each needs enough to do.
-    groups = 256 if index_strides[-1] else 512
-    if index_strides[-1] and at.view.buffer.nbytes < out.size and out.size > target.cores << 13:
-        groups = 1024  # the same few points serve many lines, so nothing waits for them
+    groups = groups_for(problem, target) if index_strides[-1] else 512
+    # The last programs of a strip overshoot it, which only many rows make negligible.
+    has_rows = len(shape) == 2 and shape[0] >= 2048 and width == vector and source_strides == (0, 1)
+    strips = strip_count(problem, columns) if has_rows else 1
     return launch(
         "gather.direct",
-        cdiv(out.size // width, groups),
+        cdiv(out.size // width, groups * strips) * strips,
         # Single items go to neighbouring lanes, not four to a thread, so that reads coalesce too.
         out=out if width > 1 else out.unaligned(),
         source=source,
@@ -55,8 +80,10 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
         index_strides=wrapping(shape, index_strides, 1),
         divisors=wrap_divisors(shape, width),
         total=out.size // width,
+        strips=strips if strips > 1 else None,
         GROUPS=groups,
         WIDTH=width,
+        STRIP=STRIP_BYTES // ALIGNMENT,
         EVICT=eviction(out),
         EVICT_INDEX=eviction(at.view),
         **at.arguments(problem.strides, width),

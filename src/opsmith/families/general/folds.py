@@ -168,6 +168,8 @@ def scatter(problem: Scatter, target: Target) -> Launches:
             chunk=chunk,
             strips=1,
             width=inner,
+            cut=None,
+            ONE_NAN=False,
             ahead=ITEM_LANES,
             MERGE=problem.merge,
             LANES=ITEM_LANES,

@@ -133,7 +133,7 @@ def short_rows(
     task: int, out: Any, operands: Any, steps: Any, columns: int, axes: Any, total: int,
     chunk: int, FORMULA: Any, GROUPS: Any, LANES: int,
 ) -> None:  # fmt: skip
-    """A row is two blocks, which may overlap, or goes item by item. `total` counts rows."""
+    """A row goes item by item, or as one block or two that overlap. Tasks count rows."""
     done, stop = task * chunk, min(total, (task + 1) * chunk)
     row = origin = (out,) + operands
     row_steps, planes = row_strides(axes, row), scalar(0)

@@ -1,5 +1,6 @@
 """Scatters: through tables of accumulators, through sorted keys, or straight into the result."""
 
+import math
 from typing import Any
 
 from opsmith.backends.cpu.blocks import branch, scalar, traced
@@ -45,14 +46,18 @@ def merged(formula: Any, a: Any, b: Any) -> Any:
 
 @traced
 def write(
-    out: Any, row: Any, column: Any, inner: Any, block: Any, merge: Any, padded: bool = False
-) -> None:
-    """Rows that are padded to whole blocks need no masks, which stall a place's next update."""
+    out: Any, row: Any, column: Any, inner: Any, block: Any, merge: Any, padded: bool = False,
+    one_nan: bool = False,
+) -> None:  # fmt: skip
+    """Rows that are padded to whole blocks need no masks, which stall a place's next update.
+
+    Which of two NaNs an operation keeps differs between kernels, so `one_nan` replaces them all.
+    """
     start, step = columns(out, row, column)
     count = None if padded else inner - column
     if merge:
         block = merged(merge, load(start, block.lanes, count, step), block)
-    store(start, block, count, step)
+    store(start, where(block != block, math.nan, block) if one_nan else block, count, step)
 
 
 @traced
@@ -107,7 +112,7 @@ def accumulate(
 def finish(
     task: int, out: Any, totals: Any, marks: Any, marks_stride: int, stride: int, tables: int,
     places: int, inner: int, width: int, neutral: Any, chunk: int, COMBINE: Any, MERGE: Any,
-    WAYS: int, LANES: int,
+    ONE_NAN: bool, WAYS: int, LANES: int,
 ) -> None:  # fmt: skip
     """Combine the tables, in order, into the output."""
     lanes = fitting(LANES)
@@ -126,13 +131,13 @@ def finish(
                 for row in range(place, last + 1, WAY_PLACES):
                     total = totals + (table * stride + row * width + column)
                     result = apply(COMBINE, result, load(total, lanes))
-            write(out, place, column, inner, result, MERGE)
+            write(out, place, column, inner, result, MERGE, False, ONE_NAN)
 
 
 def reduce(
     task: int, out: Any, updates: Any, keys: Any, order: Any, count: int, places: int, inner: int,
     neutral: Any, chunk: int, strips: int, width: int, ahead: Any, cut: Any, COMBINE: Any,
-    MERGE: Any, LANES: int,
+    MERGE: Any, ONE_NAN: bool, LANES: int,
 ) -> None:  # fmt: skip
     """Combine a strip of columns of each run of equal sorted keys that starts in a stretch.
 
@@ -145,7 +150,7 @@ def reduce(
         start += 1
     while start < stop and keys[start] < places:
         place, end = keys[start], start
-        is_alone = start + 1 == count or keys[start + 1] != place
+        is_alone = cut is None and (start + 1 == count or keys[start + 1] != place)
         for column in range(strip * width, min(inner, (strip + 1) * width), lanes):
             result, end = spread(neutral, lanes), start
             if ahead is not None:
@@ -172,7 +177,7 @@ def reduce(
                 end += 1
             if cut is not None:
                 result = apply(COMBINE, earlier, result)
-            write(out, place, column, inner, result, MERGE)
+            write(out, place, column, inner, result, MERGE, False, ONE_NAN)
         start = end
 
 

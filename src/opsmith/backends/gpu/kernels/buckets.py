@@ -109,32 +109,91 @@ def deal(
 
 
 @triton.jit
-def shares_of(
-    shares: Block, bucket: Block, bits: Block, chunk: Block, teams: Block, chunks: Block,
-    CHUNK: Const, BATCH: Const,
-) -> Block:  # fmt: skip
-    """Where a bucket's shares of a team's next chunks start, their lengths, and the longest."""
-    starts: Block = ()
-    lengths: Block = ()
-    longest = chunk * 0
-    for _ in tl.static_range(BATCH):
-        share = tl.load(shares + (chunk << bits) + bucket, chunk < chunks, 0)
-        starts += (chunk * CHUNK + (share & 0xFFFF),)
-        lengths += (share >> 16,)
-        longest, chunk = tl.maximum(longest, share >> 16), chunk + teams
-    return starts, lengths, longest
+def shares_from(
+    shares: Block, bits: Block, chunk: Block, teams: Block, chunks: Block, BATCH: Const
+) -> Block:
+    words: Block = ()
+    for b in tl.static_range(BATCH):
+        own = chunk + b * teams
+        words += (tl.load(shares + (own << bits), own < chunks, 0),)
+    return words
 
 
 @triton.jit
-def hashed_cell(owners: Block, slot: Block, live: Block, CELLS: Const) -> Block:
-    """Each slot's cell, and which found none. An aligned stretch of CELLS slots never collides."""
-    step = scrambled(slot.to(tl.uint32) // CELLS)
-    cell, probes = slot + step & CELLS - 1, 0
-    while ptx.any_in_warp(live) & (probes < MOST_PROBES):
-        owner = ptx.claim(owners + 4 * cell, slot + 1, live)
-        live &= (owner != 0) & (owner != slot + 1)
-        cell, probes = tl.where(live, cell + (step >> 3 | 1) & CELLS - 1, cell), probes + 1
-    return cell, live
+def visit_bucket(
+    VISIT: Const, context: Block, bucket: Block, slots: Block, terms: Block, shares: Block,
+    chunks: Block, bits: Block, lane_bits: Block, CHUNK: Const, THREADS: Const, BATCH: Const,
+    STEPS: Const,
+) -> Block:  # fmt: skip
+    """Call `VISIT(start of chunk, slot, term, live, *context)` for what was dealt to a bucket.
+
+    Gives the number of items, or -1 if a visit failed. A team of 2**lane_bits lanes takes BATCH
+    shares at a time. STEPS loads a lane nearly always cover a share, so it waits for memory once.
+    """
+    tl.debug_barrier()
+    thread, teams = tl.arange(0, THREADS), THREADS >> lane_bits
+    team, lane = thread >> lane_bits, (thread & (1 << lane_bits) - 1).to(tl.int32)
+    lanes, seen, failed = (1 << lane_bits).to(tl.int32), thread * 0, thread < 0
+    words = shares_from(shares + bucket, bits, team, teams, chunks, BATCH)
+    for first in range(0, chunks, teams * BATCH):
+        following = shares_from(
+            shares + bucket, bits, first + teams * BATCH + team, teams, chunks, BATCH
+        )
+        i, longest = lane, thread * 0
+        for b in tl.static_range(BATCH):
+            longest, seen = tl.maximum(longest, words[b] >> 16), seen + (words[b] >> 16)
+        while ptx.any_in_warp(i < longest):
+            batch: Block = ()
+            for b in tl.static_range(BATCH):
+                start = (first + b * teams + team) * CHUNK
+                for step in tl.static_range(STEPS):
+                    live = i + step * lanes < words[b] >> 16
+                    at = start + (words[b] & 0xFFFF) + i + step * lanes
+                    slot = tl.load(slots + at, live, 0).to(tl.int32)
+                    term = slot if terms is None else tl.load(terms + at, live)
+                    batch += ((start, slot, term, live),)
+            for entry in tl.static_range(len(batch)):
+                failed |= VISIT(*batch[entry], *context)
+            i += STEPS * lanes
+        words = following
+    tl.debug_barrier()
+    # A sum of 64 bits counts the items in its low half, and the failures in its high.
+    counts = tl.sum(tl.where(lane == 0, seen, 0) + (failed.to(tl.int64) << 32))
+    return tl.where(counts >> 32 == 0, counts, -1).to(tl.int32)
+
+
+@triton.jit
+def cell_of(slot: Block, live: Block, owners: Block, low: Block, span: Block, bits: Block) -> Block:
+    """Of the `span` slots from `low`: their cells, which slots those are, and which found none.
+
+    With `bits` they are hashed into 2**bits cells. An aligned stretch that long never collides.
+    """
+    cell, is_lost = (slot - low).to(tl.int32), live & ~live
+    live &= (cell >= 0) & (cell < span)
+    if bits is not None:
+        step, last = scrambled(slot >> bits), (1 << bits) - 1
+        cell, is_lost, probes = slot + step & last, live, 0
+        while ptx.any_in_warp(is_lost) & (probes < MOST_PROBES):
+            owner = ptx.claim(owners + 4 * cell, slot + 1, is_lost)
+            is_lost &= (owner != 0) & (owner != slot + 1)
+            cell, probes = tl.where(is_lost, cell + (step >> 3 | 1) & last, cell), probes + 1
+    return cell, live, is_lost
+
+
+@triton.jit
+def add_term(
+    _start: Block, slot: Block, x: Block, live: Block, room: Block, owners: Block, low: Block,
+    span: Block, digits: Block, CELLS: Const, HASHED: Const,
+) -> Block:  # fmt: skip
+    """Until the `digits` are known, only note its size."""
+    is_lost = live & ~live
+    if HASHED:
+        slot, live, is_lost = cell_of(slot, live, owners, low, span, CELLS.bit_length() - 1)
+    if digits == 0:
+        cells.note(room + 4 * slot, x, live)
+    else:
+        cells.add(room + 4 * slot, x, live, digits, CELLS)
+    return is_lost
 
 
 @triton.jit
@@ -142,9 +201,9 @@ def collect(
     out: Block, base: Block, slots: Block, terms: Block, shares: Block, size: Block, inner: Block,
     chunks: Block, bits: Block, width: Block, lane_bits: Block, neutral: Block, empty: Block,
     MERGE: Const, GROUP_BITS: Const, CHUNK: Const, CELLS: Const, HASHED: Const, THREADS: Const,
-    BATCH: Const,
+    BATCH: Const, STEPS: Const,
 ) -> None:  # fmt: skip
-    """Sum a bucket of `width` slots. A team of 2**lane_bits lanes reads each chunk's share.
+    """Sum a bucket of `width` slots.
 
     If the slots are more than the cells they are HASHED. Should the cells run out, the bucket is
     summed in halves, then quarters and so on.
@@ -153,47 +212,20 @@ def collect(
     ptx.declare_vote()
     room = ptx.allocate_large(4 * (PLANES + HASHED) * CELLS)
     owners, bucket = room + 4 * PLANES * CELLS, program(size)
-    thread, teams = tl.arange(0, THREADS), THREADS >> lane_bits
-    team, lane = thread >> lane_bits, thread & (1 << lane_bits) - 1
     low, span = width * 0, width
     while low < width:
         tl.debug_barrier()
         for start in range(0, CELLS if HASHED else width, THREADS):
-            cells.clear(room + 4 * (start + thread).to(tl.int32), CELLS, PLANES + HASHED)
+            own = room + 4 * (start + tl.arange(0, THREADS)).to(tl.int32)
+            cells.clear(own, CELLS, PLANES + HASHED)
         found, digits = 0, 0
-        for phase in range(2):
-            tl.debug_barrier()
-            seen, lost = thread * 0, thread < 0
-            for first in range(0, chunks, teams * BATCH):
-                starts, lengths, longest = shares_of(
-                    shares, bucket, bits, first + team, teams, chunks, CHUNK, BATCH
-                )
-                for b in tl.static_range(BATCH):
-                    seen += lengths[b]
-                i, is_wanted = lane, found >= 0
-                while ptx.any_in_warp(i < longest) & is_wanted:
-                    batch: Block = ()
-                    for b in tl.static_range(BATCH):
-                        at, live = starts[b] + i, i < lengths[b]
-                        slot = tl.load(slots + at, live, 0).to(tl.int32)
-                        batch += ((slot, tl.load(terms + at, live), live),)
-                    for b in tl.static_range(BATCH):
-                        cell, x, live = batch[b]
-                        if HASHED:
-                            live &= (cell >= low) & (cell < low + span)
-                            cell, failed = hashed_cell(owners, cell, live, CELLS)
-                            lost |= failed
-                        if phase == 0:
-                            cells.note(room + 4 * cell, x, live)
-                        else:
-                            cells.add(room + 4 * cell, x, live, digits, CELLS)
-                    i += 1 << lane_bits
-            if phase == 0:
-                found = tl.sum(tl.where(lane == 0, seen, 0))
+        for _ in range(2):
+            if found >= 0:
+                found = visit_bucket(
+                    add_term, (room, owners, low, span, digits, CELLS, HASHED), bucket, slots,
+                    terms, shares, chunks, bits, lane_bits, CHUNK, THREADS, BATCH, STEPS,
+                )  # fmt: skip
                 digits = cells.digits_for(found)
-                if HASHED:
-                    found = tl.where(tl.max(lost.to(tl.int32)) > 0, -1, found)
-        tl.debug_barrier()
         if found < 0:
             span //= 2
         else:

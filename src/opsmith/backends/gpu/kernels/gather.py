@@ -11,11 +11,18 @@ from opsmith.backends.gpu.language import Block, Const, divide, program
 @triton.jit
 def direct(
     out: Block, source: Block, source_strides: Block, index: Block, index_strides: Block,
-    axes: Block, fault: Block, divisors: Block, total: Block, GROUPS: Const, WIDTH: Const,
-    EVICT: Const, EVICT_INDEX: Const,
+    axes: Block, fault: Block, divisors: Block, total: Block, strips: Block, GROUPS: Const,
+    WIDTH: Const, STRIP: Const, EVICT: Const, EVICT_INDEX: Const,
 ) -> None:  # fmt: skip
-    """The items of a group share one point."""
-    groups = program(total) * GROUPS + tl.arange(0, GROUPS)[:, None]
+    """The items of a group share one point.
+
+    With `strips`, the first strip of every row is copied before the second of any.
+    """
+    each = tl.num_programs(0) if strips is None else tl.num_programs(0) // strips
+    number = program(total) if strips is None else program(total) % each
+    groups = number * GROUPS + tl.arange(0, GROUPS)[:, None]
+    if strips is not None:
+        groups = (groups // STRIP * strips + program(total) // each) * STRIP + groups % STRIP
     first, members = groups * WIDTH, tl.arange(0, WIDTH)[None, :]
     wraps = [divide(groups, divisor) for divisor in divisors]
     points = index + offsets_of(first, wraps, index_strides)

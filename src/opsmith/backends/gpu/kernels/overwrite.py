@@ -4,7 +4,8 @@ import triton
 import triton.language as tl
 
 from opsmith.backends.gpu import ptx
-from opsmith.backends.gpu.kernels.buckets import key_of, shares_of
+from opsmith.backends.gpu.kernels.buckets import cell_of, key_of, visit_bucket
+from opsmith.backends.gpu.kernels.cells import clear
 from opsmith.backends.gpu.kernels.coordinates import GOLDEN, check, last_alike, resolve
 from opsmith.backends.gpu.kernels.rows import pointers_to, tile_of
 from opsmith.backends.gpu.language import Block, Const, divide, program, store
@@ -56,58 +57,66 @@ def dealt(
 
 
 @triton.jit
+def note_point(
+    start: Block, word: Block, term: Block, live: Block, lasts: Block, low: Block, span: Block,
+    cell_bits: Block, CHUNK: Const, CELLS: Const, CARRIES: Const,
+) -> Block:  # fmt: skip
+    """A cell gets its last point, from 1. Once that is known, the next plane can get its item."""
+    cell, live, is_lost = cell_of(word // CHUNK, live, lasts + 4 * CELLS, low, span, cell_bits)
+    j = (start + (word & CHUNK - 1) + 1).to(tl.int32)
+    if CARRIES:
+        wins = ptx.load(lasts + 4 * tl.where(live, cell, 0), tl.int32) == j
+        ptx.store(lasts + 4 * (CELLS + cell), term, live & wins)
+    else:
+        ptx.raise_to(lasts + 4 * cell, j, live)
+    return is_lost
+
+
+@triton.jit
 def keep_last(
     out: Block, updates: Block, slots: Block, terms: Block, shares: Block, inner: Block,
-    chunks: Block, bits: Block, ranges: Block, width: Block, lane_bits: Block, GROUP_BITS: Const,
-    CHUNK: Const, CELLS: Const, THREADS: Const, BATCH: Const, ROWS: Const, COLUMNS: Const,
+    chunks: Block, bits: Block, ranges: Block, width: Block, cell_bits: Block, lane_bits: Block,
+    GROUP_BITS: Const, CHUNK: Const, CELLS: Const, THREADS: Const, BATCH: Const, STEPS: Const,
+    ROWS: Const, COLUMNS: Const,
 ) -> None:  # fmt: skip
     """After `buckets.deal`: give a range of a bucket's slots the rows of their last points.
 
-    If the items were dealt too, as `terms`, a second look at the shares picks out the winners'.
+    With `cell_bits` the slots are hashed. Should the cells run out, the range is taken in halves.
     """
-    PHASES: Const = 1 if terms is None else 2
+    HASHED: Const = cell_bits is not None
     ptx.declare_vote()
-    lasts = ptx.allocate_large(4 * PHASES * CELLS)
+    lasts = ptx.allocate_large(4 * CELLS * (2 if HASHED or terms is not None else 1))
     bucket, low = program(width) // ranges, program(width) % ranges * width
-    thread, teams = tl.arange(0, THREADS), THREADS >> lane_bits
-    for start in range(0, width, THREADS):
-        ptx.store(lasts + 4 * (start + thread).to(tl.int32), thread * 0 - 1, True)
-    seen = thread * 0
-    for phase in tl.static_range(PHASES):
+    stop, span, cells = low + width, width, width
+    if HASHED:
+        cell_bits = cell_bits.to(tl.int32)
+        cells = 1 << cell_bits
+    while low < stop:
         tl.debug_barrier()
-        for first in range(0, chunks, teams * BATCH):
-            starts, lengths, longest = shares_of(
-                shares, bucket, bits, first + (thread >> lane_bits), teams, chunks, CHUNK, BATCH
-            )
-            i, seen = thread & (1 << lane_bits) - 1, seen | longest.to(tl.int32)
-            while ptx.any_in_warp(i < longest):
-                batch: Block = ()
-                for b in tl.static_range(BATCH):
-                    at, live = starts[b] + i, i < lengths[b]
-                    word = tl.load(slots + at, live, -CHUNK)
-                    batch += ((word, tl.load(terms + at, live) if phase else word),)
-                for b in tl.static_range(BATCH):
-                    word, term = batch[b]
-                    cell = (word // CHUNK - low).to(tl.int32)
-                    j = (starts[b] & -CHUNK | word & CHUNK - 1).to(tl.int32)
-                    is_own = (cell >= 0) & (cell < width)
-                    if phase == 0:
-                        ptx.raise_to(lasts + 4 * cell, j, is_own)
-                    else:
-                        wins = ptx.load(lasts + 4 * tl.where(is_own, cell, 0), tl.int32) == j
-                        ptx.store(lasts + 4 * (CELLS + cell), term, is_own & wins)
-                i += 1 << lane_bits
-    tl.debug_barrier()
-    columns = tl.arange(0, COLUMNS)[None, :]
-    for start in range(0, tl.where(tl.max(seen) > 0, width, 0), ROWS):
-        each = (start + tl.arange(0, ROWS)[:, None]).to(tl.int32)
-        last = ptx.load(lasts + 4 * each, tl.int32).to(width.dtype)
-        mask = (each < width) & (last >= 0) & (columns < inner)
-        if terms is None:
-            row = tl.load(pointers_to(updates, last, columns), mask)
+        for start in range(0, cells, THREADS):
+            clear(lasts + 4 * (start + tl.arange(0, THREADS)).to(tl.int32), CELLS, 1 + HASHED)
+        for carries in tl.static_range(1 if terms is None else 2):
+            found = visit_bucket(
+                note_point, (lasts, low, span, cell_bits, CHUNK, CELLS, carries), bucket, slots,
+                terms if carries else None, shares, chunks, bits, lane_bits, CHUNK, THREADS, BATCH,
+                STEPS,
+            )  # fmt: skip
+        tiles = (cells + ROWS - 1) // ROWS * ((inner + COLUMNS - 1) // COLUMNS)
+        for number in range(tl.where(found > 0, tiles, 0)):
+            block, columns = tile_of(number, inner, COLUMNS)
+            each = (block * ROWS + tl.arange(0, ROWS)[:, None]).to(tl.int32)
+            last = ptx.load(lasts + 4 * each, tl.int32).to(width.dtype) - 1
+            mask = (each < cells) & (last >= 0) & (columns < inner)
+            if terms is None:
+                row = tl.load(pointers_to(updates, last, columns), mask)
+            else:
+                row = ptx.load(lasts + 4 * (CELLS + each), tl.int32)
+            slot = ptx.load(lasts + 4 * (CELLS + each), tl.int32) - 1 if HASHED else low + each
+            store(pointers_to(out, key_of(bucket, slot, bits, GROUP_BITS), columns), row, mask)
+        if found < 0:
+            span //= 2
         else:
-            row = ptx.load(lasts + 4 * (CELLS + each), tl.int32)
-        store(pointers_to(out, key_of(bucket, low + each, bits, GROUP_BITS), columns), row, mask)
+            low += span
 
 
 @triton.jit

@@ -20,11 +20,13 @@ from opsmith.backends.gpu.kernels.sort import (
     sort_tile,
     warp_order,
 )
-from opsmith.backends.gpu.language import Block, Const, program
+from opsmith.backends.gpu.language import Block, Const, compiled, program
+from opsmith.families.shared.combiners import maximum
 
 # Stretches of one place's rows that `deal` sums ahead, and the rows that it has in flight.
 SHORTEST, LONGEST, IN_FLIGHT = tl.constexpr(4), tl.constexpr(32), tl.constexpr(16)
 LEEWAY = tl.constexpr(16)  # by which a share exceeds twice the mean before it counts as busy
+LARGER = compiled(maximum)
 
 
 @triton.jit
@@ -42,7 +44,7 @@ def sum_stretches(
     """In a sorted chunk, replace each long stretch of one key by a single point, for its sum."""
     i, heads = tl.arange(0, CHUNK), ptx.allocate(4 * SUMS)
     key = entry(keys, i, CHUNK)
-    run = tl.associative_scan(tl.where(key != entry(keys, i - 1, CHUNK), i, 0), 0, larger)
+    run = tl.associative_scan(tl.where(key != entry(keys, i - 1, CHUNK), i, 0), 0, LARGER)
     head = i - (i - run) % LONGEST
     is_long = (key >= 0) & (entry(keys, head + SHORTEST - 1, CHUNK) == key)
     if tl.sum((is_long & (i == head)).to(tl.int32)) > SUMS:  # only the longest have room
@@ -65,11 +67,6 @@ def sum_stretches(
     tl.debug_barrier()
     ptx.store(keys + 4 * i, i * 0 - 1, is_long & (i != head))
     ptx.store(order + 4 * i, CHUNK + number - 1, is_long)
-
-
-@triton.jit
-def larger(a: Block, b: Block) -> Block:
-    return tl.maximum(a, b)
 
 
 @triton.jit

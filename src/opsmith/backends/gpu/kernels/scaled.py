@@ -54,6 +54,13 @@ def balance(x: Block) -> Block:
 
 
 @triton.jit
+def is_mild(x: Block) -> Block:
+    """Whether every product of factors along axis 1 stays within 2**±30 without `balance`."""
+    swing = tl.sum(tl.abs(ptx.log2(tl.abs(x).to(tl.float32))), 1)
+    return tl.min((swing < 30).to(tl.int32)) != 0
+
+
+@triton.jit
 def is_sound(factors: Block, products: Block) -> Block:
     """Whether running products that were found without exponents are right.
 

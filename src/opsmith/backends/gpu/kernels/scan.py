@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from opsmith.backends.gpu import ptx
-from opsmith.backends.gpu.kernels.scaled import balance, centred, is_sound, value_of
+from opsmith.backends.gpu.kernels.scaled import balance, centred, is_mild, is_sound, value_of
 from opsmith.backends.gpu.language import Block, Const, as_integer, program, store, unwrapped, widen
 
 SECTOR_BITS = tl.constexpr(512)  # what one prefetch brings
@@ -143,7 +143,10 @@ def tiles(
             store(goals, plain, live)
             return
     if SCALED:
-        items, exponents, whole = balance(items)
+        exponents, whole = tl.zeros(items.shape, tl.int32), tl.zeros((PLANES, 1, COLUMNS), tl.int32)
+        is_balanced = True if chain is None else not is_mild(items)
+        if is_balanced:
+            items, exponents, whole = balance(items)
     carry = uniform(start, COLUMNS, SCALED)
     if chain is not None:
         links, plane, chain_words = chain
@@ -158,5 +161,8 @@ def tiles(
         carry = look_back(level, plane, link, count, own, carry, nothing, COMBINE, SCALED, FAN)
     totals = COMBINE(carry[0], totals)
     if SCALED:
-        totals = value_of(totals, carry[1] + exponents)
+        if is_balanced:
+            totals = value_of(totals, carry[1] + exponents)
+        else:
+            totals = value_of(totals, carry[1])
     store(goals, totals, live)

@@ -19,6 +19,7 @@ from opsmith.families.scatter.cpu.direct import (
 )
 from opsmith.families.scatter.cpu.keys import from_key, nan_key, to_key
 from opsmith.families.scatter.cpu.tables import (
+    makes_nans,
     suits_two_tables,
     table_count,
     through_tables,
@@ -140,7 +141,10 @@ def by_keys(scatter: Scatter, target: Target) -> Launches:
 
 
 def by_sorting(scatter: Scatter, target: Target) -> Launches:
-    """Sort the keys, so that each place's updates are combined in registers."""
+    """Sort the keys, so that each place's updates are combined in registers.
+
+    Where few threads are quicker with two tables, more threads combine in those tables' order.
+    """
     count = scatter.at.count
     if is_transposed(scatter):
         scatter = yield from scatter.with_dense_updates(target)
@@ -167,10 +171,11 @@ def by_sorting(scatter: Scatter, target: Target) -> Launches:
         order=order,
         count=count,
         chunk=chunk,
-        cut=cdiv(count, 2) if is_halved else None,  # so the bits are those of the tables
+        cut=cdiv(count, 2) if is_halved else None,
         neutral=scatter.neutral(target),
         COMBINE=scatter.combiner.formula,
         MERGE=scatter.merge,
+        ONE_NAN=is_halved and makes_nans(scatter),
         **strips,
         places=scatter.at.places,
         inner=scatter.inner,

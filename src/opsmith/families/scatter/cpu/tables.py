@@ -4,7 +4,7 @@ from opsmith.core.dtypes import FLOATS, UINT8
 from opsmith.core.view import View
 from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.cpu.arguments import both_rows, lanes_for, listing
-from opsmith.families.shared.combiners import SUM
+from opsmith.families.shared.combiners import PRODUCT, SUM
 from opsmith.families.shared.cpu import CACHED_BYTES, STREAMED_BYTES
 from opsmith.families.shared.launch import Launches, launch
 from opsmith.families.shared.sizes import cdiv, power_of_two, unit
@@ -35,7 +35,12 @@ def suits_two_tables(scatter: Scatter, target: Target) -> bool:
     row_bytes = scatter.inner * scatter.neutral(target).dtype.itemsize
     is_far = scatter.updates.size * scatter.out.dtype.itemsize > STREAMED_BYTES * 3 // 4
     fits = 128 <= row_bytes < 2048 and scatter.at.places * row_bytes <= STREAMED_BYTES // 3
-    return is_far and fits and scatter.at.count >= 16 * scatter.at.places
+    could_overflow = scatter.combiner is PRODUCT and scatter.out.dtype in FLOATS  # in one half
+    return is_far and fits and scatter.at.count >= 16 * scatter.at.places and not could_overflow
+
+
+def makes_nans(scatter: Scatter) -> bool:
+    return scatter.combiner is not None and scatter.combiner.rounds and scatter.out.dtype in FLOATS
 
 
 def through_tables(scatter: Scatter, target: Target, tables: int) -> Launches:
@@ -73,5 +78,5 @@ def through_tables(scatter: Scatter, target: Target, tables: int) -> Launches:
     if marked:
         yield from scatter.prefill(target)
     tasks, chunk = target.share(places, tables * inner * 16)
-    writing = {"out": out, "places": places, "MERGE": scatter.merge}
+    writing = {"out": out, "places": places, "MERGE": scatter.merge, "ONE_NAN": makes_nans(scatter)}
     yield launch("scatter.finish", tasks, tables=tables, chunk=chunk, **shared, **writing)

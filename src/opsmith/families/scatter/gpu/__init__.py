@@ -15,6 +15,7 @@ MOST_SEARCHED, MOST_SEARCHERS, MOST_POINTS = 1 << 24, 1 << 13, 1 << 13
 QUICKLY_SEARCHED = 1 << 19  # and within this one, every other variant
 SEARCH_TILE = 2048
 NARROW_STRIP = 32
+SAFELY_REREAD = 1 << 14  # items that tables take in good time however they are spread
 FEWEST_PILED = 1 << 19  # items in rows of 3 or more, from which piles are quicker than buckets
 
 
@@ -42,18 +43,22 @@ def tile(scatter: Scatter, target: Target) -> Launches:
             return overwrite.by_dealing(scatter, target)
         if can_search:
             return by_search(scatter, target)
-        if overwrite.suits_buckets(scatter, target):
-            return overwrite.by_buckets(scatter, target)
+        if sizes := overwrite.layout(scatter, target):
+            return overwrite.by_buckets(scatter, sizes, target)
         return overwrite.by_claiming(scatter, target)
-    if in_buckets and tables.MOST_REREAD // 2 < scatter.updates.size <= tables.MOST_REREAD:
-        return buckets.by_summing(scatter, in_buckets, target)  # sooner than so much rereading
-    if tables.fit(scatter, target):
+    can_add = combiner is SUM and dtype not in FLOATS and dtype.itemsize >= 4 and suits_atomics
+    # In their single launch, tables leave a busy place to one program, which also reads all items.
+    is_alone, items = scatter.updates.size <= tables.MOST_REREAD, scatter.updates.size
+    if is_alone and in_buckets and items > SAFELY_REREAD:
+        return buckets.by_summing(scatter, in_buckets, target)
+    adds_sooner = is_alone and can_add and (scatter.is_in_place or items > SAFELY_REREAD)
+    if tables.fit(scatter, target) and not adds_sooner:
         return tables.by_tables(scatter, target)
-    if combiner is SUM and dtype not in FLOATS and dtype.itemsize >= 4 and suits_atomics:
+    if can_add:
         return atomics.by_adding(scatter, target)
     if can_search:
         return by_search(scatter, target)
-    is_many = inner >= 3 and scatter.updates.size > FEWEST_PILED
+    is_many = inner >= 3 and items > FEWEST_PILED
     if piles.suit(scatter, target) and (is_many or not in_buckets):
         return piles.by_piling(scatter, target)
     if in_buckets:

@@ -38,8 +38,13 @@ def items_of(scatter: Scatter) -> dict[str, Any]:
     return {"items": scatter.updates.size, "inner": inner}
 
 
+def per_thread(scatter: Scatter) -> int:
+    """How many items of a row one load brings."""
+    return math.gcd(scatter.inner, vector_items(scatter.out))
+
+
 def columns_of(scatter: Scatter, most: int) -> dict[str, Any]:
-    inner = stride(scatter.inner, math.gcd(scatter.inner, vector_items(scatter.out)))
+    inner = stride(scatter.inner, per_thread(scatter))
     return {"inner": inner, "COLUMNS": min(most, power_of_two(scatter.inner))}
 
 

@@ -14,7 +14,7 @@ from opsmith.families.shared.target import Target
 GROUP_BITS = 5  # neighbouring items of the output share a bucket, which then writes whole lines
 MOST_BUCKETS = 1024  # with more, a bucket's share of a chunk is too short to read well
 THREADS = 1024
-BATCH = 4  # shares that a team of lanes has in flight
+BATCH, STEPS = 2, 3  # shares that a team of lanes has in flight, and its loads for each
 BYTES_PER_POINT = 24  # the most workspace, besides a megabyte
 
 
@@ -72,11 +72,13 @@ def deal(
     return shared | {
         "warps": THREADS // 32,
         "chunks": chunks,
-        "lane_bits": min(32, sizes.chunk // sizes.buckets).bit_length() - 1,
+        # Its STEPS then cover one and a half times the mean share.
+        "lane_bits": min(32, sizes.chunk // sizes.buckets // 2).bit_length() - 1,
         "width": sizes.width,
         "CELLS": sizes.cells,
         "THREADS": THREADS,
         "BATCH": BATCH,
+        "STEPS": STEPS,
     }
 
 

@@ -5,15 +5,16 @@ from opsmith.core.view import Constant, View
 from opsmith.families.map import zeroed
 from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.gpu import buckets
-from opsmith.families.scatter.gpu.arguments import columns_of, row_tiles
+from opsmith.families.scatter.gpu.arguments import columns_of, per_thread, row_tiles
 from opsmith.families.shared.launch import Launches, launch
 from opsmith.families.shared.sizes import cdiv, divisor, multiple, power_of_two
 from opsmith.families.shared.target import Target
 
 MOST_DEALT, MOST_DEALT_BYTES, SLOTS = 1 << 15, 1 << 22, 1 << 13
 DEALT_WARPS = 16
-CELLS, CARRIED_CELLS = 32 << 10, 24 << 10  # in the shared memory of a bucket's program
-BLOCK = 512
+# In the shared memory of a bucket's program.
+CELLS, CARRIED_CELLS, HASHED_CELLS = 32 << 10, 24 << 10, 16 << 10
+BLOCK = 256
 
 
 def dealers(target: Target) -> int:
@@ -49,42 +50,64 @@ def by_dealing(scatter: Scatter, target: Target) -> Launches:
     )
 
 
-def suits_buckets(scatter: Scatter, target: Target) -> bool:
-    """Narrow rows cost less than their claims would, unless most slots are passed in vain."""
-    count, places = scatter.at.count, scatter.at.places
-    return (
-        buckets.has_room(target)
-        and scatter.inner * scatter.out.dtype.itemsize <= 32
-        and places * power_of_two(scatter.inner) <= 32 * count + (target.cores << 14)
-        and max(count, places) <= 1 << 28  # a slot and a place in a chunk share a word
-    )
+def is_sparse(scatter: Scatter, target: Target) -> bool:
+    """Whether passing every place would cost more than hashing the points."""
+    threads = cdiv(power_of_two(scatter.inner), per_thread(scatter))
+    count = scatter.at.count
+    return (scatter.at.places - 3 * count) * threads > 28 * count + (target.cores << 14)
 
 
-def by_buckets(scatter: Scatter, target: Target) -> Launches:
+def layout(scatter: Scatter, target: Target) -> buckets.Layout | None:
+    """Of the buckets; None if the problem does not suit them."""
     count, places = scatter.at.count, scatter.at.places
-    # Dealing single items along with their points beats fetching them afterwards, one by one.
+    size = scatter.inner * scatter.out.dtype.itemsize
+    # Beside many wide rows the claims cost little, and their writing is spread more evenly.
+    is_wide = size > min(128, 32 * per_thread(scatter))
+    if not buckets.has_room(target) or (is_wide and count * size > target.cores << 16):
+        return None
+    if is_sparse(scatter, target):
+        wanted = max(cdiv(2 * count, HASHED_CELLS), cdiv(places, 1 << 19))
+        number, slots = buckets.divided(places, wanted, target)
+        sizes = buckets.Layout(number, power_of_two(slots), HASHED_CELLS)
+    else:
+        cells = CARRIED_CELLS if carries(scatter) else CELLS
+        wanted = min(cdiv(places, cells), buckets.MOST_BUCKETS)
+        sizes = buckets.Layout(*buckets.divided(places, wanted, target), cells)
+    # A slot and a place in a chunk share a word.
+    fits = sizes.width * sizes.chunk <= 1 << 31 and count <= 1 << 28
+    return sizes if fits and sizes.buckets <= buckets.MOST_BUCKETS else None
+
+
+def carries(scatter: Scatter) -> bool:
+    """Dealing single items along with their points beats fetching them afterwards, one by one."""
     is_single = scatter.inner == 1 and scatter.out.dtype.itemsize <= 4
-    carries = is_single and places <= min(2 * count, 2 * CARRIED_CELLS * buckets.MOST_BUCKETS)
-    cells = CARRIED_CELLS if carries else CELLS
-    number, slots = buckets.divided(places, min(cdiv(places, cells), buckets.MOST_BUCKETS), target)
-    ranges = cdiv(slots, cells)
+    most = min(2 * scatter.at.count, 2 * CARRIED_CELLS * buckets.MOST_BUCKETS)
+    return is_single and scatter.at.places <= most
+
+
+def by_buckets(scatter: Scatter, sizes: buckets.Layout, target: Target) -> Launches:
+    count, ranges, cell_bits = scatter.at.count, cdiv(sizes.width, sizes.cells), None
+    if is_sparse(scatter, target):
+        ranges, cell_bits = 1, max(255, cdiv(2 * count, sizes.buckets) - 1).bit_length()
     shares = yield from buckets.deal(
         scatter,
-        buckets.Layout(number, cdiv(slots, ranges), cells),
+        sizes._replace(width=cdiv(sizes.width, ranges)),
         View.new([count], INT32),
-        View.new([count], INT32) if carries else None,
+        View.new([count], INT32) if carries(scatter) else None,
         target,
         inner=None,
         neutral=Constant(0, INT32),
     )
-    columns = columns_of(scatter, 32)
+    items = buckets.THREADS * max(8, 4 * per_thread(scatter))  # in flight
+    columns = columns_of(scatter, 256)
     yield launch(
         "overwrite.keep_last",
-        number * ranges,
+        sizes.buckets * ranges,
         out=scatter.rows(scatter.out),
         updates=scatter.rows(scatter.updates),
         ranges=ranges,
-        ROWS=8 * buckets.THREADS // columns["COLUMNS"],
+        cell_bits=cell_bits,
+        ROWS=min(8 * buckets.THREADS, items // columns["COLUMNS"]),
         **columns,
         **shares,
     )
@@ -103,6 +126,6 @@ def by_claiming(scatter: Scatter, target: Target) -> Launches:
     points = yield from scatter.at.listed(target)
     bits = slots.bit_length() - 1 if is_hashed else None
     yield launch("overwrite.claim", cdiv(count, BLOCK), bits=bits, BLOCK=BLOCK, **claims, **points)
-    grid, sizes = row_tiles(scatter, count, vectors=2, most=BLOCK)
+    grid, sizes = row_tiles(scatter, count, vectors=2, most=512)
     rows = {"out": scatter.rows(scatter.out), "updates": scatter.rows(scatter.updates)}
     yield launch("overwrite.write_owners", grid, **rows, **sizes, **claims)

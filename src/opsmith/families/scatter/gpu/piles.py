@@ -1,14 +1,12 @@
 """Mid-sized sums of rows, whose time would otherwise go to the launches of a sort."""
 
-import math
-
 from opsmith.core.dtypes import FLOAT32, FLOAT64, INT32
 from opsmith.core.view import View
 from opsmith.families.scatter import Scatter
-from opsmith.families.scatter.gpu.arguments import BATCH, columns_of, suits_prefill
+from opsmith.families.scatter.gpu.arguments import BATCH, columns_of, per_thread, suits_prefill
 from opsmith.families.shared.combiners import SUM
 from opsmith.families.shared.launch import Launches, launch
-from opsmith.families.shared.sizes import cdiv, power_of_two, vector_items
+from opsmith.families.shared.sizes import cdiv, power_of_two
 from opsmith.families.shared.target import Target
 
 BITS = 8  # the most that a bucket's number has
@@ -27,8 +25,7 @@ def bucket_bits(target: Target) -> int:
 
 def pieces(scatter: Scatter) -> int:
     """How many rows a program adds side by side."""
-    per_thread = math.gcd(scatter.inner, vector_items(scatter.out))
-    return THREADS * per_thread // power_of_two(scatter.inner)
+    return THREADS * per_thread(scatter) // power_of_two(scatter.inner)
 
 
 def suit(scatter: Scatter, target: Target) -> bool:

@@ -1,6 +1,5 @@
 """The general scatter on a GPU: sort the points, then combine each run of equal places."""
 
-import math
 from collections.abc import Generator
 from typing import Any
 
@@ -12,6 +11,7 @@ from opsmith.families.scatter.gpu.arguments import (
     BATCH,
     columns_of,
     empty_result,
+    per_thread,
     row_tiles,
     suits_prefill,
     writing,
@@ -110,7 +110,7 @@ def walking(scatter: Scatter, count: int, target: Target) -> tuple[int, int, dic
     # A thread takes 16 bytes of a row. If one load cannot bring them, a program is one warp, so
     # that the loads that do bring them still fall to one thread.
     vector = vector_items(scatter.out)
-    piece = math.gcd(scatter.inner, vector)
+    piece = per_thread(scatter)
     warps = 4 if piece == vector else 1
     columns = columns_of(scatter, 32 * vector)
     each = max(1, 32 * warps * piece // columns["COLUMNS"])
