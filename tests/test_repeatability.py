@@ -44,6 +44,7 @@ LARGE = {
     # Few threads take these through two tables, and more by sorting.
     "large sums": lambda: large_segments("sum", wild(110_001, 60) / np.float64(3)),
     "large products": lambda: large_segments("prod", wild(110_001, 60)),
+    "long rows": lambda: ("unsorted_segment_sum", wild(2003, 2101) / 3, ids(70, 2003), 70),
     "large maxima": lambda: large_segments("max", noise(110_001, 60) * 0),
     "large merges": lambda: ("inplace_sub", wild(5000, 60), ids(5000, 110_001), wild(110_001, 60)),
     "scatter": lambda: ("scatter_nd", ids(300, 10**6, 2), noise(10**6), [300, 300]),

@@ -88,6 +88,7 @@ CALLS = {
     "spread block": lambda c: ("strided_slice_grad", normal(c, 20, 70, dtype=F16), [c + 2, 61, 75], [1, 59, 2], [-1, 0, 72], [1, -3, 1]),
     "gather rows": lambda c: ("gather", normal(c * 600, 128), integers(c * 21, low=-50, high=50)),
     "gather narrow rows": lambda c: ("gather", normal(c * 400, 3), integers(c * 700, high=c * 400, dtype=np.int32)),
+    "gather from a small vector": lambda c: ("gather", normal(999), integers(c * 8200, high=999)),
     "gather odd rows": lambda c: ("gather", normal(c * 40, 70, dtype=F16), integers(c * 21, high=50)),
     "gather long rows": lambda c: ("gather", normal(5, 4200), integers(c, high=5)),
     "gather in strips": lambda c: ("gather", normal(4200, 1024), integers(2201, low=-4200, high=4200)),

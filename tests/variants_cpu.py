@@ -126,6 +126,8 @@ CALLS = {
     "scatter stepped rows": lambda: ("inplace_add", counts(99, 41), integers(70, high=99), counts(70, 82)[:, ::-2]),
     "scan products of words": lambda: ("cumprod", integers(140_001, high=99) | 1, 0, True, True),
     "scan thin columns": lambda: ("cumsum", pixels(2, 1001, 3), 1, True, True),
+    "scatter long runs of long rows": lambda: ("inplace_sub", counts(90, 2101), skewed(2003, 90), counts(2003, 2101)),
+    "scatter many singles into as many": lambda: ("inplace_add", counts(4_200_001), skewed(4_200_001, 4_200_001), counts(4_200_001)),
     "scatter two large tables": lambda: ("inplace_sub", counts(3100, 70), integers(99_001, low=-3000, high=3000), counts(99_001, 70)),
     "top_k across short rows": lambda: ("top_k", special(normal(203, 11, dtype=F16)), 11),
     "top_k across columns": lambda: ("top_k", integers(2, 500, 37, high=40, dtype=U8), 32, True, 1, False),

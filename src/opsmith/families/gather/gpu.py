@@ -35,7 +35,9 @@ def groups_for(problem: Gather, target: Target) -> int:
         return 256
     if problem.at.view.buffer.nbytes < problem.out.size:
         return 1024  # the same few points serve many lines, so nothing waits for them
-    return 512 if problem.source.buffer.span <= GPU_CACHE_BYTES // 4 else 256
+    table = problem.source.buffer.span
+    barely_fits_core = 96 << 10 < table < 512 << 10  # larger programs are a fifth slower for these
+    return 512 if table <= GPU_CACHE_BYTES // 4 and not barely_fits_core else 256
 
 
 def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) -> Launch:

@@ -17,10 +17,13 @@ from opsmith.backends.cpu.kernels.batches import (
 from opsmith.backends.cpu.kernels.coordinates import LANES as POINTS
 from opsmith.backends.cpu.memory import copy_items, first, load, prefetch, stack, store
 from opsmith.backends.cpu.processor import has_feature
+from opsmith.backends.cpu.tracing import helper
 from opsmith.backends.cpu.vectors import apply, cast, count_true, spread, where
 from opsmith.core.dtypes import FLOAT64, unsigned
 from opsmith.families.scatter.cpu.tables import WAY_PLACES
 from opsmith.families.shared.combiners import multiply_finitely
+
+HELD_COLUMNS, ROWS_AT_ONCE = 2048, 8
 
 
 def finite_product(a: Any, b: Any) -> Any:
@@ -134,6 +137,14 @@ def finish(
             write(out, place, column, inner, result, MERGE, False, ONE_NAN)
 
 
+@helper
+def next_run(keys: Any, start: int, stop: int) -> int:
+    """The first position from `start` at which a run of sorted keys starts, or else `stop`."""
+    while 0 < start < stop and keys[start] == keys[start - 1]:
+        start += 1
+    return start
+
+
 def reduce(
     task: int, out: Any, updates: Any, keys: Any, order: Any, count: int, places: int, inner: int,
     neutral: Any, chunk: int, strips: int, width: int, ahead: Any, cut: Any, COMBINE: Any,
@@ -145,9 +156,8 @@ def reduce(
     """
     lanes = fitting(LANES)
     stretch, strip = divmod(task, strips)
-    start, stop = stretch * chunk, min(count, (stretch + 1) * chunk)
-    while 0 < start < stop and keys[start] == keys[start - 1]:
-        start += 1
+    stop = min(count, (stretch + 1) * chunk)
+    start = next_run(keys, stretch * chunk, stop)
     while start < stop and keys[start] < places:
         place, end = keys[start], start
         is_alone = cut is None and (start + 1 == count or keys[start + 1] != place)
@@ -178,6 +188,33 @@ def reduce(
             if cut is not None:
                 result = apply(COMBINE, earlier, result)
             write(out, place, column, inner, result, MERGE, False, ONE_NAN)
+        start = end
+
+
+def reduce_long(
+    task: int, out: Any, updates: Any, keys: Any, order: Any, count: int, places: int, inner: int,
+    neutral: Any, chunk: int, strips: int, width: int, COMBINE: Any, MERGE: Any, LANES: int,
+) -> None:  # fmt: skip
+    """The same for long runs of long rows, which memory delivers fastest a few rows at a time."""
+    lanes, totals = fitting(LANES), stack(neutral, HELD_COLUMNS)
+    stretch, strip = divmod(task, strips)
+    stop = min(count, (stretch + 1) * chunk)
+    start = next_run(keys, stretch * chunk, stop)
+    while start < stop and keys[start] < places:
+        end, high = next_run(keys, start + 1, count), min(inner, (strip + 1) * width)
+        for low in range(strip * width, high, HELD_COLUMNS):
+            for top in range(start, end, ROWS_AT_ONCE):
+                for column in range(low, min(high, low + HELD_COLUMNS), lanes):
+                    held = totals + (column - low)
+                    result = load(held, lanes) if top > start else spread(neutral, lanes)
+                    for j in range(top, min(end, top + ROWS_AT_ONCE)):
+                        ask_for(updates, order[j], column + 4 * lanes, lanes)
+                        items = read(updates, order[j], column, inner, lanes)
+                        result = merged(COMBINE, result, cast(items, result))
+                    if top + ROWS_AT_ONCE < end:
+                        store(held, result)
+                    else:
+                        write(out, keys[start], column, inner, result, MERGE)
         start = end
 
 
@@ -228,19 +265,20 @@ def widened(
 ) -> None:  # fmt: skip
     """The same for single items, with wider totals for a block that has had `NARROW_HITS` hits.
 
-    If it `SPLITS`, those items are first taken out of each batch, which spares mispredictions.
+    If it `SPLITS`, those items are first taken out of a batch that is likely to mix them with
+    others, which spares mispredictions.
     """
     own, _, items = batch = new_batch(key, updates, owners, WRAP, SINGLE)
     wider, numbers = new_batch(key, updates, owners, WRAP, SINGLE), stack(key, POINTS)
     blocks += task * room
-    listed = scalar(0)
+    listed, is_mixed = scalar(0), False
     for start in range(0, count, BATCH):
         found = list_points(
             batch, updates, index, index_step, axes, fault, start, count, task, owners, WRAP
         )
         if found < 0:
             return
-        splits = SPLITS and listed > 0
+        splits, widely = SPLITS and is_mixed, 0
         narrow, wide = scalar(0) if splits else found, scalar(0)
         for i in range(0, found if splits else 0, POINTS):
             exists, at = first(found - i, POINTS), load(own + i, POINTS)
@@ -269,6 +307,8 @@ def widened(
                 for low in range(block << shift, min(places, block + 1 << shift), 16):
                     store(totals + low, load(out[0] + low * out[1], 16, places - low, out[1]))
             write((totals, 1, 1), place, 0, 1, cast(item, totals), MERGE)
+            widely += 1
+        is_mixed = found < 16 * (wide + widely) < 15 * found
         for i in range(wide):
             write((totals, 1, 1), wider[0][i], 0, 1, cast(load(wider[2] + i, 1), totals), MERGE)
     for i in range(listed):

@@ -27,7 +27,7 @@ from opsmith.families.scatter.cpu.tables import (
 )
 from opsmith.families.shared.combiners import MAXIMUM
 from opsmith.families.shared.coordinates import Coordinates
-from opsmith.families.shared.cpu import CACHED_BYTES, LINE_BYTES
+from opsmith.families.shared.cpu import CACHED_BYTES, LINE_BYTES, STREAMED_BYTES
 from opsmith.families.shared.launch import Fixed, Launches, launch
 from opsmith.families.shared.sizes import cdiv
 from opsmith.families.shared.sort import sort
@@ -87,8 +87,10 @@ def most_places_copied(scatter: Scatter) -> int:
     """Up to this, widening all places is quicker than sorting, or than finding the busy ones."""
     if scatter.inner > 2:
         return 32 * scatter.at.count // scatter.inner
-    is_slow = is_single_sum(scatter) and scatter.at.places * 8 > CACHED_BYTES
-    return (2 if is_slow else 4) * scatter.at.count
+    copied = scatter.at.places * 8 if is_single_sum(scatter) else 0
+    if copied > STREAMED_BYTES:
+        return scatter.at.count - 1  # `by_widening` needs a place for each update
+    return (2 if copied > CACHED_BYTES else 4) * scatter.at.count
 
 
 def most_places_widened(scatter: Scatter) -> int:
@@ -158,26 +160,31 @@ def by_sorting(scatter: Scatter, target: Target) -> Launches:
     keys, order = yield from sort(keys.reshape([1, count]), scatter.at.key_bits, target)
     tasks, chunk = target.share(count, 3 * scatter.inner * scatter.out.dtype.itemsize + 128)
     strips = in_strips(scatter, target)
-    if strips["ahead"] and count >= 8 * scatter.at.places:
-        # A long run is read a few columns at a time, so it takes more rows to keep memory busy.
-        strips["ahead"] = max(strips["ahead"], MOST_AHEAD // 2)
     out, updates = yield from both_rows(scatter, target)
-    yield launch(
-        "scatter.reduce",
-        tasks * strips["strips"],
-        out=out,
-        updates=updates,
-        keys=keys,
-        order=order,
-        count=count,
-        chunk=chunk,
-        cut=cdiv(count, 2) if is_halved else None,
-        neutral=scatter.neutral(target),
-        COMBINE=scatter.combiner.formula,
-        MERGE=scatter.merge,
-        ONE_NAN=is_halved and makes_nans(scatter),
-        **strips,
-        places=scatter.at.places,
-        inner=scatter.inner,
-        LANES=lanes_for(scatter),
-    )
+    shared = {
+        "out": out,
+        "updates": updates,
+        "keys": keys,
+        "order": order,
+        "count": count,
+        "chunk": chunk,
+        "neutral": scatter.neutral(target),
+        "COMBINE": scatter.combiner.formula,
+        "MERGE": scatter.merge,
+        "places": scatter.at.places,
+        "inner": scatter.inner,
+        "LANES": lanes_for(scatter),
+    }
+    ahead, tasks = strips.pop("ahead"), tasks * strips["strips"]
+    is_far = scatter.updates.buffer.span > STREAMED_BYTES // 2
+    if is_far and not ahead and not is_halved and count >= 16 * scatter.at.places:
+        yield launch("scatter.reduce_long", tasks, **shared, **strips)
+        return
+    if ahead and count >= 8 * scatter.at.places:
+        # A long run is read a few columns at a time, so it takes more rows to keep memory busy.
+        ahead = max(ahead, MOST_AHEAD // 2)
+    halves = {
+        "cut": cdiv(count, 2) if is_halved else None,
+        "ONE_NAN": is_halved and makes_nans(scatter),
+    }
+    yield launch("scatter.reduce", tasks, ahead=ahead, **halves, **shared, **strips)
