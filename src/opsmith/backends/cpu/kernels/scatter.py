@@ -160,19 +160,21 @@ def reduce(
     start = next_run(keys, stretch * chunk, stop)
     while start < stop and keys[start] < places:
         place, end = keys[start], start
-        is_alone = cut is None and (start + 1 == count or keys[start + 1] != place)
-        for column in range(strip * width, min(inner, (strip + 1) * width), lanes):
+        low, high = strip * width, min(inner, (strip + 1) * width)
+        if cut is None and (start + 1 == count or keys[start + 1] != place):
+            # One operation rounds the same without a wider accumulator.
+            for column in range(low, high, LANES):
+                if ahead is not None:
+                    ask_for(out, keys[min(start + ahead, count - 1)], column, LANES)
+                    ask_for(updates, order[min(start + ahead, count - 1)], column, LANES)
+                items = read(updates, order[start], column, inner, LANES)
+                write(out, place, column, inner, apply(COMBINE, cast(neutral, items), items), MERGE)
+            start += 1
+            continue
+        for column in range(low, high, lanes):
             result, end = spread(neutral, lanes), start
             if ahead is not None:
                 ask_for(out, keys[min(start + ahead, count - 1)], column, lanes)
-            if is_alone:
-                # One operation rounds the same without a wider accumulator.
-                if ahead is not None:
-                    ask_for(updates, order[min(end + ahead, count - 1)], column, lanes)
-                items = read(updates, order[start], column, inner, lanes)
-                write(out, place, column, inner, apply(COMBINE, cast(neutral, items), items), MERGE)
-                end += 1
-                continue
             earlier, limit = result, count if cut is None else cut
             while end < count and keys[end] == place:
                 if cut is not None:
