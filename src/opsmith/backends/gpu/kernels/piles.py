@@ -12,7 +12,7 @@ from opsmith.backends.gpu import ptx
 from opsmith.backends.gpu.kernels.buckets import bucket_and_slot, key_of
 from opsmith.backends.gpu.kernels.coordinates import check, resolve
 from opsmith.backends.gpu.kernels.rows import pointers_to, read, write
-from opsmith.backends.gpu.kernels.runs import segmented
+from opsmith.backends.gpu.kernels.runs import join_pieces
 from opsmith.backends.gpu.kernels.sort import (
     exchange,
     rank_digits,
@@ -36,7 +36,8 @@ def entry(table: Block, i: Block, n: Block) -> Block:
     return tl.where(is_inside, ptx.load(table + 4 * tl.where(is_inside, i, 0), tl.int32), -1)
 
 
-@triton.jit
+# Triton's compile time grows with the square of a function's length.
+@triton.jit(noinline=True)
 def sum_stretches(
     sums: Block, updates: Block, keys: Block, order: Block, origin: Block, inner: Block,
     neutral: Block, CHUNK: Const, SUMS: Const, PIECES: Const, COLUMNS: Const,
@@ -125,13 +126,14 @@ def deal(
     check(index + bad_point * index_step, bad_point >= 0, axes, fault, WRAP)
 
 
-@triton.jit
+@triton.jit(noinline=True)
 def add_runs(
     out: Block, updates: Block, sums: Block, keys: Block, order: Block, n: Block, inner: Block,
-    columns: Block, neutral: Block, COMBINE: Const, MERGE: Const, PIECES: Const, BATCH: Const,
+    neutral: Block, COMBINE: Const, MERGE: Const, PIECES: Const, COLUMNS: Const, BATCH: Const, WHOLE: Const,
 ) -> None:  # fmt: skip
     """Threads keep to their columns and walk a piece of the pile. A scan then joins the pieces."""
     piece, length = tl.arange(0, PIECES)[:, None], (n + PIECES - 1) // PIECES
+    columns = tl.arange(0, COLUMNS)[None, :].to(WHOLE)
     start, wanted = piece * length, columns < inner
     before, first = entry(keys, start - 1, n), entry(keys, start, n)
     total = tl.full((PIECES, columns.shape[1]), neutral, neutral.dtype)
@@ -156,11 +158,19 @@ def add_runs(
             tl.store(goals, MERGE(held, total), ends & (place != before))
             head = tl.where(ends & (place == before), total, head)
             total = tl.where(ends, neutral, total)
-    restarts = tl.broadcast_to((key != before).to(tl.int32), total.shape)
-    carried, _ = tl.associative_scan((total, restarts), 0, segmented(COMBINE))
-    carry = tl.gather(carried, tl.broadcast_to(tl.maximum(piece - 1, 0), total.shape), 0)
+    head, _ = join_pieces(head, total, key != before, neutral, COMBINE)
     has_head = (before >= 0) & (first == before) & (key != before) & wanted
-    write(out, out, before.to(columns.dtype), columns, has_head, COMBINE(carry, head), MERGE)
+    write(out, out, before.to(columns.dtype), columns, has_head, head, MERGE)
+
+
+@triton.jit
+def bisect(ends: Block, number: Block, BITS: Const) -> Block:
+    """How many of the rising words of `ends` are at most `number`."""
+    passed = number * 0
+    for bit in tl.static_range(BITS - 1, -1, -1):
+        is_past = ptx.load(ends + 4 * (passed + (1 << bit) - 1), tl.int32) <= number
+        passed += tl.where(is_past, 1 << bit, 0)
+    return passed
 
 
 @triton.jit
@@ -172,7 +182,7 @@ def collect(
 ) -> None:  # fmt: skip
     """A program takes a bucket, and finds each point's chunk by bisecting the shares' ends."""
     TILE: Const = THREADS * ITEMS
-    bucket, columns = program(chunks), tl.arange(0, COLUMNS)[None, :].to(chunks.dtype)
+    bucket = program(chunks)
     each, local = tl.arange(0, 1 << CHUNK_BITS), warp_order(THREADS, ITEMS)
     share = tl.load(shares + (each << bits) + bucket, each < chunks, 0)
     running, stops = tl.cumsum(share >> 16, 0), (share & 0xFFFF) + (share >> 16)
@@ -186,10 +196,8 @@ def collect(
         slots: Block = ()
         rows: Block = ()
         for i in tl.static_range(ITEMS):
-            number, chunk = first + local + 32 * i, local * 0
-            for bit in tl.static_range(CHUNK_BITS - 1, -1, -1):
-                is_past = ptx.load(ends + 4 * (chunk + (1 << bit) - 1), tl.int32) <= number
-                chunk += tl.where(is_past, 1 << bit, 0)
+            number = first + local + 32 * i
+            chunk = bisect(ends, number, CHUNK_BITS)
             at = number + ptx.load(shifts + 4 * chunk, tl.int32)
             word = tl.load(words + at, number < total, (width - 1) * 2 * CHUNK)
             row = word & CHUNK - 1
@@ -202,5 +210,5 @@ def collect(
         tl.debug_barrier()
         add_runs(
             out, updates, sums, room + 4 * TILE, room, tl.minimum(total - first, TILE), inner,
-            columns, neutral, COMBINE, MERGE, PIECES, BATCH,
+            neutral, COMBINE, MERGE, PIECES, COLUMNS, BATCH, chunks.dtype,
         )  # fmt: skip

@@ -63,7 +63,7 @@ def layout(scatter: Scatter, target: Target) -> buckets.Layout | None:
     size = scatter.inner * scatter.out.dtype.itemsize
     # Beside many wide rows the claims cost little, and their writing is spread more evenly.
     is_wide = size > min(128, 32 * per_thread(scatter))
-    if not buckets.has_room(target) or (is_wide and count * size > target.cores << 16):
+    if not target.has_room or (is_wide and count * size > target.cores << 16):
         return None
     if is_sparse(scatter, target):
         wanted = max(cdiv(2 * count, HASHED_CELLS), cdiv(places, 1 << 19))
