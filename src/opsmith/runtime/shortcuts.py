@@ -35,12 +35,12 @@ def shortcut(run: Run, given: Mapping[str, Any], declaration: Declaration[Any]) 
             key = FINGERPRINTS[type(value)]
         scope |= {f"{own}1": type(value), f"{own}2": key, f"{own}3": key(value)}
         test = f"type({own}) is {own}1 and {own}2({own}) == {own}3"
-        if key is device_key and value is not None:  # its key also shows tracers
+        if isinstance(value, Hashable):  # those in a plan's key cannot change
             scope[f"{own}4"] = value
-            test = f"type({own}) is {own}1 and {own} == {own}4 and {own}2({own}) == {own}3"
-        elif isinstance(value, Hashable):  # those in a plan's key cannot change
-            scope[f"{own}4"] = value
-            test = f"({own} is {own}4 or {test})"
+            if key is device_key and value is not None:  # its key also shows tracers
+                test = f"type({own}) is {own}1 and {own} == {own}4 and {own}2({own}) == {own}3"
+            else:
+                test = f"({own} is {own}4 or {test})"
         tests.append(test)
     if tensors and not add_guard(tensors, tests, reads, scope):
         return None

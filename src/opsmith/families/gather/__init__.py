@@ -8,6 +8,7 @@ from opsmith.core.spec import Shape
 from opsmith.core.view import View, merge_axes
 from opsmith.families.map import copy
 from opsmith.families.shared.coordinates import Coordinates
+from opsmith.families.shared.cpu import SHUFFLED_STEPS
 from opsmith.families.shared.launch import Launches
 from opsmith.families.shared.target import Target, or_general, problem_class
 
@@ -38,7 +39,8 @@ class Gather:
         shape, strides = merge_axes(self.out.shape, views)
         _, source, index = (steps[-1] for steps in strides)
         table = self.table()
-        uses, fewest = (4, 1 << 18) if target.is_gpu else (2 if abs(source) <= 3 else 0.5, 1 << 11)
+        cpu_uses = 2 if source in SHUFFLED_STEPS else 0.5
+        uses, fewest = (4, 1 << 18) if target.is_gpu else (cpu_uses, 1 << 11)
         is_reread = self.out.size >= max(uses * table.size, fewest) and table.size
         if is_reread and not index and source not in (0, 1):
             # Strided rows are slow to read one by one, and these would be read often enough.

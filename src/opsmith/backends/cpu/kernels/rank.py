@@ -216,8 +216,8 @@ def select(
                         break
                     threshold += 1
             tops += LANES
-        is_open = is_sorted and not reversed_if_rising(candidates, places, count, k, spare)
-        if is_sorted and not is_open:
+        needs_ranking = is_sorted and not reversed_if_rising(candidates, places, count, k, spare)
+        if is_sorted and not needs_ranking:
             count = k
         if count > (k + k // 2 + LANES if is_sorted else k):
             keep_best(candidates, places, count, k)
@@ -227,7 +227,7 @@ def select(
         first_slot = (plane * parts + part) * k * inner + column
         low, depth, ends[0] = scalar(0), 0, count
         while low < k:
-            high, compares = ends[depth], scalar(is_open)
+            high, compares = ends[depth], scalar(needs_ranking)
             if compares and high - low > MOST_COMPARED:
                 compares = partition(candidates + low, places + low, high - low, maxima, spare)
                 if compares:

@@ -7,7 +7,7 @@ from opsmith.core.lang import Block, where
 from opsmith.core.view import Constant, View
 from opsmith.families.map import Map, Position, grouped
 from opsmith.families.scatter import Scatter
-from opsmith.families.scatter.cpu.arguments import MOST_AHEAD, both_rows, in_strips, lanes_for
+from opsmith.families.scatter.cpu.arguments import is_transposed
 from opsmith.families.scatter.cpu.direct import (
     FLOAT32_HITS,
     applied,
@@ -18,19 +18,12 @@ from opsmith.families.scatter.cpu.direct import (
     on_few_cores,
 )
 from opsmith.families.scatter.cpu.keys import from_key, nan_key, to_key
-from opsmith.families.scatter.cpu.tables import (
-    makes_nans,
-    suits_two_tables,
-    table_count,
-    through_tables,
-    way_count,
-)
+from opsmith.families.scatter.cpu.sorting import by_sorting
+from opsmith.families.scatter.cpu.tables import table_count, through_tables, way_count
 from opsmith.families.shared.combiners import MAXIMUM
 from opsmith.families.shared.coordinates import Coordinates
 from opsmith.families.shared.cpu import CACHED_BYTES, LINE_BYTES, STREAMED_BYTES
-from opsmith.families.shared.launch import Fixed, Launches, launch
-from opsmith.families.shared.sizes import cdiv
-from opsmith.families.shared.sort import sort
+from opsmith.families.shared.launch import Fixed, Launches
 from opsmith.families.shared.target import Target
 
 SHORTEST_RUN = 32  # shorter runs between the gaps of a result's rows are written item by item
@@ -107,13 +100,6 @@ def needs_wider(scatter: Scatter, target: Target) -> bool:
     return rounds and scatter.neutral(target).dtype.itemsize > scatter.out.dtype.itemsize
 
 
-def is_transposed(scatter: Scatter) -> bool:
-    """Whether, read out of order, each item of the updates would cost a trip to memory."""
-    step, size = scatter.rows(scatter.updates)[3][0], scatter.out.dtype.itemsize
-    is_far = isinstance(step, int) and abs(step) * size >= LINE_BYTES
-    return is_far and scatter.at.count * size > CACHED_BYTES
-
-
 def run_of(place: Block, number: Block, runs: Block, places: Block) -> Block:
     return where(place == places, -1, place * runs + number)
 
@@ -140,51 +126,3 @@ def by_keys(scatter: Scatter, target: Target) -> Launches:
     yield from tile(replace(scatter, out=keys, base=scatter.base and keys), target)
     empty = Constant.of(limits(out.dtype)[scatter.combiner is not MAXIMUM], dtype)
     yield from Map(from_key, out, (keys, scatter.empty(keys), empty)).tile(target)
-
-
-def by_sorting(scatter: Scatter, target: Target) -> Launches:
-    """Sort the keys, so that each place's updates are combined in registers.
-
-    Where few threads are quicker with two tables, more threads combine in those tables' order.
-    """
-    count = scatter.at.count
-    if is_transposed(scatter):
-        scatter = yield from scatter.with_dense_updates(target)
-    is_halved = suits_two_tables(scatter, target)
-    if is_halved and target.cores < 4:
-        yield from through_tables(scatter, target, 2)
-        return
-    assert scatter.combiner is not None
-    keys = yield from scatter.at.locate(target)
-    yield from scatter.prefill(target)
-    keys, order = yield from sort(keys.reshape([1, count]), scatter.at.key_bits, target)
-    tasks, chunk = target.share(count, 3 * scatter.inner * scatter.out.dtype.itemsize + 128)
-    strips = in_strips(scatter, target)
-    out, updates = yield from both_rows(scatter, target)
-    shared = {
-        "out": out,
-        "updates": updates,
-        "keys": keys,
-        "order": order,
-        "count": count,
-        "chunk": chunk,
-        "neutral": scatter.neutral(target),
-        "COMBINE": scatter.combiner.formula,
-        "MERGE": scatter.merge,
-        "places": scatter.at.places,
-        "inner": scatter.inner,
-        "LANES": lanes_for(scatter),
-    }
-    ahead, tasks = strips.pop("ahead"), tasks * strips["strips"]
-    is_far = scatter.updates.buffer.span > STREAMED_BYTES // 2
-    if is_far and not ahead and not is_halved and count >= 16 * scatter.at.places:
-        yield launch("scatter.reduce_long", tasks, **shared, **strips)
-        return
-    if ahead and count >= 8 * scatter.at.places:
-        # A long run is read a few columns at a time, so it takes more rows to keep memory busy.
-        ahead = max(ahead, MOST_AHEAD // 2)
-    halves = {
-        "cut": cdiv(count, 2) if is_halved else None,
-        "ONE_NAN": is_halved and makes_nans(scatter),
-    }
-    yield launch("scatter.reduce", tasks, ahead=ahead, **halves, **shared, **strips)

@@ -9,7 +9,7 @@ from opsmith.core.view import Constant, View
 from opsmith.families.map.cpu.walks import number_offsets
 from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.cpu.keys import nan_key
-from opsmith.families.shared.cpu import CACHED_BYTES, ITEM_LANES, shuffled
+from opsmith.families.shared.cpu import CACHED_BYTES, ITEM_LANES, LINE_BYTES, shuffled
 from opsmith.families.shared.launch import Fixed, Launch
 from opsmith.families.shared.sizes import cdiv, power_of_two
 from opsmith.families.shared.target import Target
@@ -29,6 +29,13 @@ def lanes_for(scatter: Scatter, padded: bool = False) -> int:
     if strided[0] and scatter.combiner is None:
         return 1  # a vector would only be taken apart again
     return min(16 if padded and scatter.inner < 512 else 64, power_of_two(scatter.inner))
+
+
+def is_transposed(scatter: Scatter) -> bool:
+    """Whether, read out of order, each item of the updates would cost a trip to memory."""
+    step, size = scatter.rows(scatter.updates)[3][0], scatter.out.dtype.itemsize
+    is_far = isinstance(step, int) and abs(step) * size >= LINE_BYTES
+    return is_far and scatter.at.count * size > CACHED_BYTES
 
 
 def rows(scatter: Scatter, view: View, target: Target) -> Generator[Launch, None, Rows]:
