@@ -28,13 +28,19 @@ def test_variant_matches_the_reference(device_kind, name):
 
 
 @pytest.mark.parametrize("name", variants.WIDE)
-def test_variant_with_64_bit_offsets(device_kind, name, monkeypatch):
-    monkeypatch.setattr(dtypes, "NARROW_LIMIT", 0)
+def test_variant_with_64_bit_offsets(device_kind, name, monkeypatch, limit=0):
+    monkeypatch.setattr(dtypes, "NARROW_LIMIT", limit)
     for function in eager.functions.values():
         function.forget()
     test_variant_matches_the_reference(device_kind, name)
     for function in eager.functions.values():
         function.forget()
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", variants.WIDE)
+def test_variant_with_64_bit_offsets_and_32_bit_counters_on_a_gpu(name, monkeypatch):
+    test_variant_with_64_bit_offsets(named("cuda"), name, monkeypatch, variants.NARROW_LIMITS[1])
 
 
 @pytest.mark.parametrize("family", sorted({name.split()[0] for name in variants.CALLS}))

@@ -17,14 +17,17 @@ from opsmith.families.shared.target import Target
 MOST_PAIRED = 128  # up to this many winners are ordered by comparing all pairs
 TILE = 2048  # items that a program reads at a time
 MOST_PARTS = 1024
-VECTORS, FEWEST_WARPS, MOST_STEPS = 4, 12, 4
+# For a program that finds its own maxima:
+VECTORS = 4  # that a thread loads in a step
+STEP_BYTES = 24 << 10  # that a launch for the maxima alone would read in that time, on each core
+LAUNCH_STEPS = 4  # the time that such a launch takes to start
 
 
 def tile(problem: TopK, target: Target) -> Launches:
     n, k = problem.x.shape[1], problem.k
     if problem.x.dtype.itemsize <= 4 and k <= 32 and n <= (2048 if k <= 8 else 512):
         yield from short_rows(problem, target)
-    elif 4 * power_of_two(k) <= most_held(problem, target):
+    elif 4 * power_of_two(k) <= most_held(target):
         yield from descend(problem, target)
     elif 2 * k > n:
         yield from problem.by_sorting(target)
@@ -36,9 +39,9 @@ def tile(problem: TopK, target: Target) -> Launches:
         yield from radix_select(problem, target)
 
 
-def most_held(problem: TopK, target: Target) -> int:
+def most_held(target: Target) -> int:
     """Keys in the shared memory of one program."""
-    return 1 << 14 if target.has_room else (1 << 15) // max(4, problem.x.dtype.itemsize)
+    return 1 << 14 if target.has_room else 1 << 12
 
 
 def short_rows(problem: TopK, target: Target) -> Launches:
@@ -86,17 +89,21 @@ def maxima_of(
 
 def own_maxima(problem: TopK, group: int, warps: int, target: Target) -> int | None:
     """How many maxima a row's program finds at a time, unless a launch of their own is quicker."""
-    outer, n, inner = problem.x.shape
-    items = 32 * warps * VECTORS * vector_items(problem.x)
-    is_enough = outer * inner * warps >= FEWEST_WARPS * target.cores or n <= MOST_STEPS * items
-    return max(1, items // group) if is_enough else None
+    x, vector = problem.x, vector_items(problem.x)
+    if not x.aligned or x.strides[1] != 1 or any(n % vector for n in (x.shape[1], x.strides[0])):
+        return None
+    items = 32 * warps * VECTORS * vector
+    wait = (cdiv(x.shape[1], items) - LAUNCH_STEPS) * STEP_BYTES * target.cores
+    is_quicker = x.dtype.itemsize < 8 and wait <= x.size * x.dtype.itemsize
+    return max(1, items // group) if is_quicker else None
 
 
 def descend(problem: TopK, target: Target) -> Launches:
     arguments = problem.arguments()
     rows, n = arguments.pop("rows"), problem.x.shape[1]
     winners = max(16, power_of_two(problem.k))
-    widest = most_held(problem, target) // winners // (2 if problem.x.dtype.itemsize == 8 and winners < 2048 else 1)
+    weight = 2 if problem.x.dtype.itemsize == 8 and winners < 2048 else 1
+    widest = max(4, most_held(target) // winners // weight)
     # The fewest levels that fit, except that a pass over maxima beats selecting among many items.
     depth = int(n > 16 * winners and (n > 4096 or rows > 8 * target.cores))
     while winners * widest ** (depth + 1) < n:

@@ -43,7 +43,7 @@ class Target:
 
     @property
     def has_room(self) -> bool:
-        """Whether a GPU program can have 200 KB of shared memory. On some cards it gets 64."""
+        """Whether a GPU program can have 200 KB of shared memory. Some cards give 64 KB."""
         return self.arch == "sm_90"
 
     def threads_for(self, items: int, item_bytes: int) -> int:

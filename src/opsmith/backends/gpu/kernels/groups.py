@@ -47,7 +47,9 @@ def find_maxima(
     row = program(n) // across
     group = program(n) % across * GROUPS + tl.arange(0, GROUPS)
     listed = listed_group(within, row, k, group, n, GROUP)
-    best = best_keys(row_of(x, row, inner), x[2], listed, n, key_constants, KEY, GROUP, PIECE, EVICT)
+    best = best_keys(
+        row_of(x, row, inner), x[2], listed, n, key_constants, KEY, GROUP, PIECE, EVICT
+    )
     tl.store(maxima[0] + row * maxima[1] + group, best, group < maxima[1])
 
 
@@ -188,7 +190,10 @@ def descend(
     within: Block, key_constants: Block, KEY: Const, K: Const, GROUP: Const, GROUPS: Const,
     EVICT: Const, THREADS: Const, BITS: Const, SORT: Const,
 ) -> None:  # fmt: skip
-    """A level is a pointer, a padded row length and a true one. With GROUPS it finds its own."""
+    """A level is a pointer, a padded row length and a true one.
+
+    With GROUPS there are no `levels`, and the program finds its row's maxima itself.
+    """
     ITEMS: Const = K * GROUP // THREADS
     DEPTH: Const = len(levels) if GROUPS is None else 1
     ID_BYTES: Const = n.dtype.primitive_bitwidth // 8
@@ -198,8 +203,8 @@ def descend(
     row, slot = program(n), tl.arange(0, K)
     line = row_of(x, row, inner)
     low, high = worst(key_constants[0]), ~worst(key_constants[0])
-    # A loop compiles sooner, and code that runs once comes from memory more slowly than it runs.
-    # Addresses moved out of it would be spilled.
+    # One loop for all steps: code that runs once comes from memory more slowly than it executes.
+    # Addresses hoisted out of the loop would be spilled.
     for level in tl.range(DEPTH + 1, disable_licm=True):
         length = n
         if level == DEPTH:

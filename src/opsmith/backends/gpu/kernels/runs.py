@@ -37,7 +37,7 @@ def join_pieces(
     """Extend the runs that reach a piece from those before it.
 
     A head is the end of a run that began earlier, and a tail is the run still open at the piece's
-    end. A piece `restarts` unless it lies wholly inside one run.
+    end. A piece `restarts` unless one run both enters and leaves it.
     """
     PIECES: Const = tails.shape[0]
     if PIECES > 1:
@@ -102,11 +102,17 @@ def fetch(
 @triton.jit
 def walk(
     out: Block, base: Block, updates: Block, keys: Block, order: Block, partials: Block,
-    marks: Block, count: Block, places: Block, inner: Block, length: Block, neutral: Block,
-    COMBINE: Const, MERGE: Const, PIECES: Const, COLUMNS: Const, BATCH: Const,
+    marks: Block, count: Block, places: Block, inner: Block, length: Block, chunks: Block,
+    neutral: Block, COMBINE: Const, MERGE: Const, PIECES: Const, COLUMNS: Const, BATCH: Const,
 ) -> None:  # fmt: skip
-    """For wide rows: threads keep to their columns and walk a piece of a chunk, of this `length`."""
-    chunk, columns = tile_of(program(count), inner, COLUMNS)
+    """For wide rows: threads keep to their columns and walk a piece of `length` rows of a chunk.
+
+    With the number of `chunks`, neighbouring programs share columns instead of rows.
+    """
+    number = program(count)
+    if chunks is not None:
+        number = number % chunks * ((inner + COLUMNS - 1) // COLUMNS) + number // chunks
+    chunk, columns = tile_of(number, inner, COLUMNS)
     piece = tl.arange(0, PIECES)[:, None]
     start, wanted = (chunk * PIECES + piece) * length, columns < inner
     before, first = key_at(keys, start - 1, count, places), key_at(keys, start, count, places)
@@ -116,7 +122,7 @@ def walk(
     batch: Block = ()
     items: Block = ()
     for _ in tl.static_range(BATCH):
-        batch += (first * 0 + places,)
+        batch += (first * 0 + places.to(first.dtype),)
         items += (tl.zeros(total.shape, updates[0].dtype.element_ty),)
     batch += (first,)
     if base is not None:

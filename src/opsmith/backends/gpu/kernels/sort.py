@@ -84,7 +84,7 @@ def exchange(room: Block, items: Block, slots: Block, local: Block) -> Block:
 def rank_in_warp(
     room: Block, key: Block, shift: Block, mask: Block, lane: Block, counters: Block, BITS: Const
 ) -> Block:
-    """Count a key. One register gets its counter's number and, in the low half, the count before."""
+    """Count a key. Gives its counter's number and, in the low half, the count before it."""
     digit = (key >> shift & mask).to(tl.int32)
     same = ptx.peers(digit, BITS)
     before = ptx.count_bits(same & ((1 << lane) - 1))

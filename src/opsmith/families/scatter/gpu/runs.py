@@ -25,8 +25,8 @@ from opsmith.families.shared.target import Target
 
 # Up to about this many points, comparing every pair in one launch beats the launches of a sort.
 COUNTED_PER_CORE = 40
-FILL = 1024
-# What the sort leaves for partial results, of a megabyte and 24 bytes a point.
+NARROW, LARGE = 8, 1 << 24
+# The workspace is kept to a megabyte and 24 bytes a point. A sort leaves this for partial results.
 SPARE_BYTES, SPARE_PER_POINT = 7 << 17, 5
 
 
@@ -86,7 +86,7 @@ def levels(
     is_wide = inner * scatter.out.dtype.itemsize > 32
     while count > 1 or level["order"]:
         rows_each, sizes = (
-            walking(scatter, count, target) if is_wide else scanning(scatter, not level["order"])
+            walking(scatter, count, target) if is_wide else scanning(scatter, count, level["order"])
         )
         chunks = cdiv(count, rows_each)
         partials = View.new([2 * chunks], keys.dtype), View.new([2 * chunks, inner], neutral.dtype)
@@ -108,6 +108,13 @@ def levels(
         is_wide = is_wide and partials[1].size > target.cores << 12  # fewer are scanned faster
 
 
+def is_transposed(scatter: Scatter) -> bool:
+    """Whether neighbouring rows share cache lines. Only a narrow strip then stays cached."""
+    *_, steps = scatter.rows(scatter.updates)
+    is_far = isinstance(steps[0], int) and abs(steps[0]) >= scatter.at.count
+    return is_far and scatter.updates.buffer.span > LARGE
+
+
 def walking(scatter: Scatter, count: int, target: Target) -> tuple[int, dict[str, Any]]:
     """The rows in a chunk, and the kernel's sizes."""
     # A thread takes 16 bytes of a row. If one load cannot bring them, a program is one warp, so
@@ -116,21 +123,24 @@ def walking(scatter: Scatter, count: int, target: Target) -> tuple[int, dict[str
     loaded = per_thread(scatter)
     warps = 4 if loaded == vector else 1
     columns = columns_of(scatter, 32 * vector)
+    if by_strips := count == scatter.at.count and is_transposed(scatter):
+        warps, columns = 4, columns_of(scatter, NARROW * loaded)
     pieces = max(1, 32 * warps * loaded // columns["COLUMNS"])
     # Enough pieces to fill the GPU a few times over; more would only add partial results.
-    length = min(1024, power_of_two(count * scatter.inner // (vector * target.cores * FILL)))
+    length = min(1024, power_of_two(count * scatter.inner // (vector * target.cores * 1024)))
     partial_bytes = 2 * scatter.inner * scatter.neutral(target).dtype.itemsize
     most_chunks = max(1, (SPARE_BYTES + SPARE_PER_POINT * scatter.at.count) // partial_bytes)
     length = max(2 * BATCH, length, cdiv(count, most_chunks * pieces * BATCH) * BATCH)
     sizes = {"warps": warps, "length": length, "PIECES": pieces, "BATCH": BATCH, **columns}
+    sizes["chunks"] = cdiv(count, pieces * length) if by_strips else None
     if scatter.combiner is WIDE_PRODUCT and loaded == vector == 4:
         sizes["registers"] = 128  # four programs per core
     return pieces * length, sizes
 
 
-def scanning(scatter: Scatter, is_later: bool) -> tuple[int, dict[str, Any]]:
+def scanning(scatter: Scatter, count: int, order: View | None) -> tuple[int, dict[str, Any]]:
     """Partial results are few, so their time is one program's, and each thread gets less to do."""
-    most, items, warps = (4, 1024, 8) if is_later else (8, 2048, 4)
+    most, items, warps = (8, 2048, 4) if order else (16 if count <= 64 else 4, 1024, 8)
     columns = columns_of(scatter, most)
     length = min(1024, items // columns["COLUMNS"])
     return length, {"warps": warps, "ROWS": length, **columns}
