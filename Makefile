@@ -38,7 +38,7 @@ bench: .venv/installed
 # PyTorch's CUDA builds bring the Triton that they need. Its CPU builds bring none.
 .venv/installed: pyproject.toml requirements-dev.txt | .venv/bin/pip
 	.venv/bin/pip install --quiet --requirement requirements-dev.txt --editable .
-	.venv/bin/python -c "import triton" 2>/dev/null || .venv/bin/pip install --quiet triton==3.6.0
+	.venv/bin/python -c "import triton" 2>/dev/null || .venv/bin/pip install --quiet triton==3.9.0
 	touch $@
 
 # Lowers every operator for each chip that Ascend's Triton supports, and fails if one does not.

@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, ParamSpec
+from typing import Any
 
 from opsmith.core.dtypes import DType, as_dtype
 from opsmith.core.errors import MissingBinary
@@ -24,8 +24,6 @@ from opsmith.runtime.arguments import as_array, host_value, kind_for
 from opsmith.runtime.arrays import dlpack
 from opsmith.runtime.plan import make_plan, tiled
 from opsmith.toolchain import explicit, plans
-
-P = ParamSpec("P")
 
 ACLNN_SUCCESS = 0
 ACLNN_ERR_PARAM_NULLPTR = 161001
@@ -70,7 +68,7 @@ def failed(entry: str, error: Exception) -> int:
     return int(status)
 
 
-def gives_status(function: Callable[P, Any]) -> Callable[P, int]:
+def gives_status[**P](function: Callable[P, Any]) -> Callable[P, int]:
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> int:
         try:
@@ -179,7 +177,7 @@ def swap(executor: Executor, role: str, index: Any, tensor: Any, addr: Any) -> N
         executor.inputs[0] = executor.outputs[0] = fresh
 
 
-def phases(
+def phases[**P](
     name: str, make: Callable[P, Executor]
 ) -> tuple[Callable[P, tuple[int, int, Executor | None]], Callable[..., int]]:
     """An entry's two functions. The first has the parameters of `make`."""

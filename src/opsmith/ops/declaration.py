@@ -10,15 +10,13 @@ from __future__ import annotations
 import enum
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, Generic, NamedTuple, ParamSpec, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 from opsmith.core import dtypes
 from opsmith.core.dtypes import DType
 from opsmith.core.view import View
 from opsmith.families.shared.target import Problem
 from opsmith.ops import attributes
-
-P = ParamSpec("P")
 
 
 class Role(enum.Enum):
@@ -68,7 +66,7 @@ class Lowered:
         self.problems = problems
 
 
-class Declaration(Generic[P]):
+class Declaration[**P]:
     """Everything that opsmith knows about one operator."""
 
     def __init__(self, lower: Callable[P, Lowered]) -> None:
@@ -93,6 +91,6 @@ class Declaration(Generic[P]):
         return [name for name, operand in self.operands.items() if operand.role in roles]
 
 
-def operator(lower: Callable[P, Lowered]) -> Declaration[P]:
+def operator[**P](lower: Callable[P, Lowered]) -> Declaration[P]:
     """Declare an operator."""
     return Declaration(lower)

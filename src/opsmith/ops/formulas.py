@@ -5,7 +5,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import FunctionType
-from typing import Any, ParamSpec
+from typing import Any
 
 from opsmith.core.dtypes import computed_in
 from opsmith.core.lang import Formula
@@ -15,7 +15,6 @@ from opsmith.ops import attributes
 from opsmith.ops.checks import broadcast_shape
 from opsmith.ops.declaration import Declaration, Flag, Floats, Lowered, OptionalReal, Real
 
-P = ParamSpec("P")
 Parameter = inspect.Parameter
 # Gets every argument by name, tensors as views. It may raise, and may give new attributes.
 Prepare = Callable[..., Mapping[str, Any] | None]
@@ -52,7 +51,7 @@ def declared(parameter: Parameter) -> Parameter:
     return parameter.replace(annotation=Real, default=default)
 
 
-class Elementwise(Declaration[P]):
+class Elementwise[**P](Declaration[P]):
     """`evaluate` gives the result for symbols of the tensors, in order, and attributes by name."""
 
     def __init__(
@@ -149,7 +148,7 @@ def on_symbols(formula: Callable[..., Any]) -> Callable[..., Any]:
     return evaluate
 
 
-def elementwise(
+def elementwise[**P](
     *, gradient: Callable[..., Any] | None = None, prepare: Prepare | None = None
 ) -> Callable[[Callable[P, Any]], Elementwise[P]]:
     """Declare an operator. Positional parameters without a default are its tensors."""

@@ -109,7 +109,7 @@ def gather_d(dy: Tensor, x_shape: Shape, dim: int, index: Tensor) -> Any:
 
 def last_updates(indices: Tensor, length: int) -> Any:
     """For each row, the position of the last index that names it; negative if none does."""
-    rows = indices.long() % torch.sym_max(length, 1)
+    rows = indices.long().remainder(torch.sym_max(length, 1))
     return ops.unsorted_segment_max(counting(rows.shape, 0, rows), rows, length)
 
 

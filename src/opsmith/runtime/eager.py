@@ -7,7 +7,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, ParamSpec
+from typing import Any
 
 from opsmith.backends.cpu import layout
 from opsmith.backends.cpu.pool import pool
@@ -22,8 +22,6 @@ from opsmith.runtime.bridge import bridge, compiled_call, is_compiling, needs_py
 from opsmith.runtime.codegen import Run, define
 from opsmith.runtime.keys import attribute_key, device_key
 from opsmith.runtime.shortcuts import shortcut
-
-P = ParamSpec("P")
 
 PLANS_PER_FUNCTION = 512
 SHORTCUTS_PER_HINT = 4
@@ -222,7 +220,7 @@ functions: dict[Declaration[Any], Function] = {}
 labelled: dict[str, Function] = {}
 
 
-def function(declaration: Declaration[P]) -> Callable[P, Any]:
+def function[**P](declaration: Declaration[P]) -> Callable[P, Any]:
     """The public function of an operator."""
     if declaration not in functions:
         functions[declaration] = Function(declaration)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from llvmlite import ir
 
@@ -23,7 +23,6 @@ ADDRESS = I8.as_pointer()
 
 builder: ContextVar[Any] = ContextVar("builder")
 
-F = TypeVar("F", bound=Callable[..., Any])
 untraced: list[Callable[..., Any]] = []  # marked, and not yet known to Numba
 
 
@@ -37,7 +36,7 @@ def emitting(emit: Any) -> Iterator[None]:
         builder.reset(token)
 
 
-def traced(function: F) -> F:
+def traced[F: Callable[..., Any]](function: F) -> F:
     """Let kernels call `function`, which gets blocks, pointers and compile-time values."""
     untraced.append(function)
     return function

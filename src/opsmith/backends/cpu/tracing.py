@@ -9,7 +9,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from llvmlite import ir
 from numba.core import types
@@ -29,8 +29,6 @@ from opsmith.backends.cpu.blocks import (
 )
 from opsmith.backends.cpu.memory import get_item, set_item
 from opsmith.core.dtypes import BOOL, INT64, DType, as_dtype
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class BlockType(types.Type):
@@ -166,7 +164,7 @@ def largest(*numbers: Any) -> Any:
 EXTREMES = {"min": smallest, "max": largest}
 
 
-def helper(function: F) -> F:
+def helper[F: Callable[..., Any]](function: F) -> F:
     """A function with control flow, which Numba compiles. Calling the result emits a call of it."""
 
     @functools.cache

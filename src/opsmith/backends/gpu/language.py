@@ -1,7 +1,7 @@
 """What all GPU kernels share: formulas, loads that widen, fast division and fault reports."""
 
 import functools
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import triton
 import triton.language as tl
@@ -11,7 +11,6 @@ from opsmith.core import lang
 
 Block: TypeAlias = tl.tensor  # a block, a scalar, a pointer, or a tuple of them
 Const: TypeAlias = tl.constexpr
-F = TypeVar("F")
 
 
 @triton.jit
@@ -101,7 +100,7 @@ def compiled(formula: lang.Formula) -> Any:
     return lang.bind(formula, {**PRIMITIVES, "tl": tl, "Block": Block}, triton.jit, tl.constexpr)
 
 
-def at_compile_time(function: F) -> F:
+def at_compile_time[F](function: F) -> F:
     """Let kernels call plain Python. Unlike a constexpr function's, its result is not wrapped."""
     function.__triton_builtin__ = True  # type: ignore[attr-defined]
     return function

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol, TypeAlias, TypeVar, dataclass_transform
+from typing import Protocol, dataclass_transform
 
 from opsmith.families.shared.launch import Launch, Launches
 from opsmith.families.shared.sizes import cdiv
@@ -66,17 +66,16 @@ class Problem(Protocol):
     def tile(self, target: Target, /) -> Launches: ...
 
 
-P = TypeVar("P")
-Tiling: TypeAlias = Callable[[P, Target], Launches]
+type Tiling[P] = Callable[[P, Target], Launches]
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
-def problem_class(kind: type[P]) -> type[P]:
+def problem_class[P](kind: type[P]) -> type[P]:
     """Problems are neither compared nor printed, and making such methods slows the import."""
     return dataclass(frozen=True, eq=False, repr=False)(kind)
 
 
-def or_general(tuned: Tiling[P]) -> Tiling[P]:
+def or_general[P](tuned: Tiling[P]) -> Tiling[P]:
     """Let a problem's `tile` fall back on `families.general` where a bundle lacks its binaries."""
 
     def tile(problem: P, target: Target) -> Launches:

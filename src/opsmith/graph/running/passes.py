@@ -1,7 +1,7 @@
 """What is worked out before anything runs: dead nodes, shapes and constants."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from opsmith.core.nested import leaves, map_leaves
 from opsmith.graph.glue.shapes import as_tensor
@@ -14,10 +14,9 @@ PLAN_FOLD_BYTES = 1 << 20
 
 # What each value has been traced to: a Tensor, a Python value, or a tuple of those.
 Known = dict[Value, Any]
-Work = TypeVar("Work", Node, Step)
 
 
-def live(work: Sequence[Work], outputs: Iterable[Any]) -> list[Work]:
+def live[Work: (Node, Step)](work: Sequence[Work], outputs: Iterable[Any]) -> list[Work]:
     """The nodes or steps that the outputs depend on. A step dies if only its shape is needed."""
     needed, found = set(outputs), []
     for item in reversed(work):

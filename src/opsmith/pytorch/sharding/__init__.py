@@ -187,7 +187,7 @@ def from_partials(sharded: Sharded, local: dict[str, Any], crossed: list[int]) -
     ties = ops.segment_ties(x.detach(), per_member(best, ids))
     tied = from_all(ops.unsorted_segment_sum(ties, ids, count)).sum(list(range(len(crossed))))
     mean = ops.unsorted_segment_sum(x * ties, ids, count) / tied.clamp(min=1)
-    return WithGradientOf.apply(mean, best)  # type: ignore[no-untyped-call]
+    return WithGradientOf.apply(mean, best)
 
 
 class WithGradientOf(torch.autograd.Function):

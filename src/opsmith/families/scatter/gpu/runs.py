@@ -85,8 +85,9 @@ def levels(
     level = {"updates": scatter.rows(scatter.updates), "keys": keys, "order": order, "marks": marks}
     is_wide = inner * scatter.out.dtype.itemsize > 32
     while count > 1 or level["order"]:
+        is_first = bool(level["order"])
         rows_each, sizes = (
-            walking(scatter, count, target) if is_wide else scanning(scatter, count, level["order"])
+            walking(scatter, count, target) if is_wide else scanning(scatter, count, is_first)
         )
         chunks = cdiv(count, rows_each)
         partials = View.new([2 * chunks], keys.dtype), View.new([2 * chunks, inner], neutral.dtype)
@@ -138,9 +139,9 @@ def walking(scatter: Scatter, count: int, target: Target) -> tuple[int, dict[str
     return pieces * length, sizes
 
 
-def scanning(scatter: Scatter, count: int, order: View | None) -> tuple[int, dict[str, Any]]:
+def scanning(scatter: Scatter, count: int, is_first: bool) -> tuple[int, dict[str, Any]]:
     """Partial results are few, so their time is one program's, and each thread gets less to do."""
-    most, items, warps = (8, 2048, 4) if order else (16 if count <= 64 else 4, 1024, 8)
+    most, items, warps = (8, 2048, 4) if is_first else (16 if count <= 64 else 4, 1024, 8)
     columns = columns_of(scatter, most)
     length = min(1024, items // columns["COLUMNS"])
     return length, {"warps": warps, "ROWS": length, **columns}
