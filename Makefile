@@ -46,10 +46,10 @@ ascend: .venv/installed .venv-ascend/installed
 	.venv/bin/opsmith build --ascend-python .venv-ascend/bin/python --output build/ascend \
 		--target ascend910b --target ascend910_93 --target ascend950
 
-# Ascend's compiler brings a Triton of its own, and needs an older NumPy.
+# Ascend's compiler is a whole Triton of its own. Of its dependencies lowering needs only pybind11;
+# among the rest is NVIDIA's Triton, whose files have the same names.
 .venv-ascend/installed: | .venv-ascend/bin/pip
-	.venv-ascend/bin/pip install --quiet triton-ascend==3.2.0 ascendnpu-ir==1.2.0 'numpy<2' \
-		pybind11 setuptools
+	.venv-ascend/bin/pip install --quiet --no-deps triton-ascend==3.6.0.post4 pybind11
 	touch $@
 
 .venv/bin/pip .venv-demo/bin/pip .venv-ascend/bin/pip: %/bin/pip:

@@ -1,6 +1,7 @@
 """Lowering through Ascend's compiler. `make ascend` installs it, and lowers every operator."""
 
 import json
+import platform
 import sys
 
 import pytest
@@ -27,6 +28,24 @@ def test_the_report_says_what_lowers(tmp_path):
     assert outcome["refusals"] == {"Ascend has no float64": ["float64"]}
     lowered = [file.read_text() for file in tmp_path.glob("ascend910b/binaries/*.mlir")]
     assert sum("vexp" in text for text in lowered) == 3
+
+
+@needs_ascend
+@pytest.mark.parametrize("chip", ["ascend910b", "ascend950"])
+def test_lowered_kernels_do_not_depend_on_the_machine(tmp_path, monkeypatch, chip):
+    def lowered(folder):
+        assert build(folder, "logit", "--target", chip, "--ascend-python", PYTHON).exit_code == 0
+        return {file.name: file.read_text() for file in folder.glob("*/binaries/*.mlir")}
+
+    kernels = lowered(tmp_path / "without")
+    assert kernels
+    assert not any('"/' in text for text in kernels.values())
+
+    record = tmp_path / f"cann/{platform.machine()}-linux/ascend_toolkit_install.info"
+    record.parent.mkdir(parents=True)
+    record.write_text("version=9.2.0")
+    monkeypatch.setenv("ASCEND_HOME_PATH", str(tmp_path / "cann"))
+    assert lowered(tmp_path / "with") == kernels
 
 
 @needs_ascend

@@ -64,8 +64,8 @@ def build(
 ) -> None:
     """Compile operators ahead of time into a bundle. No device is needed.
 
-    For a chip it writes the configs and lowers the kernels as far as Ascend's compiler goes
-    without CANN. Exits with 1 if a kernel fails to lower for a reason other than float64.
+    For a chip it writes the configs and lowers the kernels to HIVM with Ascend's compiler.
+    Exits with 1 if a kernel fails to lower for a reason other than float64.
 
     \b
     opsmith build cumsum top_k --target cpu --target sm_90 -o bundle

@@ -1,7 +1,7 @@
 """A program for the environment that has Ascend's Triton. All use of that compiler is here.
 
 It takes the chip's architecture as its argument and a JSON list of kernels on its input. It lowers
-each to HIVM, the last stage before the one that ships only with CANN.
+each to HIVM. An object file would take the BiSheng compiler, which ships only with CANN.
 """
 
 import importlib
@@ -20,10 +20,14 @@ import triton
 import triton.language as tl
 from triton._C.libtriton import ir
 from triton.backends.ascend.compiler import AscendBackend, make_ttir, ttir_to_linalg
+from triton.backends.ascend.utils import force_disable_ffts
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+COMPILER = Path(triton.__file__).resolve().parent / "backends/ascend/bishengir"
 FLAGS = ("auto-multi-buffer", "hfusion-compile", "triton-kernel-compile")
+# The graph optimizer asks a device for its cores, and may change the grid that a launch needs.
+OPTIONS = {"sanitize_overflow": False, "enable_graph_optimize": False}
 
 
 @triton.jit
@@ -33,15 +37,13 @@ def report(fault: tl.tensor, items: tl.tensor, is_bad: tl.tensor, bound: tl.tens
 
 
 def load_language() -> Any:
-    """The kernels' language without PTX. The rest of opsmith needs a newer NumPy than is here."""
-    for name in ("opsmith", "opsmith.backends.gpu.ptx"):
-        sys.modules[name] = ModuleType(name)
+    """The kernels' language without PTX."""
+    # An empty package skips opsmith's __init__, whose dependencies are not in this environment.
+    sys.modules["opsmith"] = ModuleType("opsmith")
     sys.modules["opsmith"].__path__ = [str(Path(__file__).parents[2])]
-    triton.constexpr_function = lambda function: function  # Triton 3.2 has none
     language: Any = importlib.import_module("opsmith.backends.gpu.language")
     language.report = report
     language.PRIMITIVES["quick_log"] = language.PRIMITIVES["log"]
-    language.PRIMITIVES["is_double"] = language.at_compile_time(lambda x, _builder: False)
     return language
 
 
@@ -54,33 +56,36 @@ def to_linalg(job: dict[str, Any], arch: str, language: Any) -> str:
         for name, value in job["constants"].items()
     }
     function = getattr(kernels, job["kernel"])
-    types = {name: job["types"][name] for name in function.arg_names if name in job["types"]}
-    backend, context = AscendBackend(GPUTarget("npu", arch, 0)), ir.context()
-    wanted = {"compile_on_910_95": arch.startswith("Ascend950"), "sanitize_overflow": False}
-    options = backend.parse_options(wanted)
+    types = {name: job["types"].get(name, "constexpr") for name in function.arg_names}
+    target = GPUTarget("npu", arch, 0)
+    backend, context = AscendBackend(target), ir.context()
+    options = backend.parse_options(OPTIONS)
     ir.load_dialects(context)
     backend.load_dialects(context)
-    module = ASTSource(function, types, constants).make_ir(
-        options, backend.get_codegen_implementation(), backend.get_module_map(), context
-    )
-    metadata = dict(vars(options))
-    module = make_ttir(module, metadata, options)
-    return str(ttir_to_linalg(module, metadata, options, named_ops=True))
+    codegen = backend.get_codegen_implementation(options)
+    source = ASTSource(function, types, constants)
+    module = source.make_ir(target, options, codegen, backend.get_module_map(), context)
+    metadata = vars(options) | {"target": target}
+    return str(ttir_to_linalg(make_ttir(module, metadata, options), metadata, options))
 
 
 def to_hivm(linalg: str, arch: str) -> str:
-    package = importlib.metadata.distribution("ascendnpu-ir").locate_file("ascendnpuir")
-    environment = os.environ | {"PATH": f"{package}/bin{os.pathsep}{os.defpath}"}
+    environment = os.environ | {"PATH": f"{COMPILER}/bin{os.pathsep}{os.defpath}"}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.mlir").write_text(linalg)
         command = ["bishengir-compile", "kernel.mlir", f"--target={arch}"]
         command += [*(f"--enable-{flag}=true" for flag in FLAGS), f"--save-temps={folder}"]
-        # It always fails at the last stage, so only its intermediate file tells of success.
+        # Or else, for want of BiSheng, a 950's kernel is lowered twice more with other options.
+        command += ["--only-run-hivm-pipeline"]
+        if force_disable_ffts(arch):
+            command += ["--disable-ffts"]
+        # For the other chips it fails at BiSheng, so only its intermediate file tells of success.
         done = subprocess.run(command, cwd=folder, capture_output=True, env=environment)
         result = Path(folder, "module.hivm.opt.mlir")
         if not result.exists():
             raise subprocess.CalledProcessError(done.returncode, command, stderr=done.stderr)
-        return result.read_text()
+        # It names the compiler's libraries, and a bundle must not depend on where they are.
+        return result.read_text().replace(f"{COMPILER}/", "")
 
 
 def answer(job: dict[str, Any], arch: str, language: Any) -> dict[str, str]:
@@ -89,7 +94,7 @@ def answer(job: dict[str, Any], arch: str, language: Any) -> dict[str, str]:
     except subprocess.CalledProcessError as error:
         causes = re.findall("error: (.*)", error.stderr.decode())
         cause = causes[-1] if causes else f"the compiler ended with status {error.returncode}"
-    except triton.CompilationError as error:
+    except (triton.CompilationError, RuntimeError) as error:  # the latter is a failed pass
         while isinstance(error.__cause__, Exception):
             error = error.__cause__
         cause = str(error).strip().rpartition("\n")[2]
@@ -97,7 +102,9 @@ def answer(job: dict[str, Any], arch: str, language: Any) -> dict[str, str]:
 
 
 if __name__ == "__main__":
+    # The passes need a path to look for CANN's version in. Here they find none on any machine.
+    os.environ["ASCEND_HOME_PATH"] = os.devnull
     shared = load_language()
     answers = [answer(job, sys.argv[1], shared) for job in json.load(sys.stdin)]
-    versions = {n: importlib.metadata.version(n) for n in ("triton-ascend", "ascendnpu-ir")}
+    versions = {"triton-ascend": importlib.metadata.version("triton-ascend")}
     print(json.dumps({"versions": versions, "answers": answers}))
