@@ -124,7 +124,7 @@ CALLS = {
     "scatter few of many": lambda c: ("inplace_add", counts(c * 900), integers(c * 90, high=c * 900), counts(c * 90)),
     "scatter overlapping updates": lambda c: ("inplace_add", counts(3, 2, 4), integers(2, high=3), windows(counts(2, 6), 4, 1).swapaxes(0, 1)[:2]),
     "scatter medium": lambda c: ("scatter_nd", skewed(8200, 70_000)[:, None], counts(8200), [70_000]),
-    "scatter ranges": lambda c: ("scatter_nd_add", counts(c * 200, 2), skewed(8001, c * 200)[:, None], counts(8001, 2)),
+    "scatter ranges": lambda c: ("inplace_add", counts(c * 200, 2), skewed(9001, c * 200), counts(9001, 2)),
     "scatter ranges double": lambda c: ("unsorted_segment_min", special(normal(9001, dtype=F64)), integers(9001, low=-9, high=c * 250), c * 250),
     "scatter integers": lambda c: ("inplace_sub", counts(c * 9000, dtype=np.int64), skewed(c * 4200, 50) * (c * 99), counts(c * 4200, dtype=np.int64)),
     "scatter integer rows": lambda c: ("scatter_nd", integers(c * 1500, 1, high=c * 900), counts(c * 1500, 5, dtype=np.int32), [c * 900, 5]),
@@ -153,16 +153,11 @@ CALLS = {
     "scatter buckets": lambda c: ("unsorted_segment_sum", counts(c * 2100 + 66_000), integers(c * 2100 + 66_000, low=-9, high=c * 7000), c * 7000),
     "scatter busy buckets": lambda c: ("inplace_sub", counts(c * 900 + 5000, 3, dtype=F16), skewed(22_001, c * 900 + 5000), special(counts(22_001, 3, dtype=F16))),
     "scatter double buckets": lambda c: ("scatter_nd_add", counts(c, 9000, dtype=F64), integers(c * 900 + 9000, 2, high=c), special(counts(c * 900 + 9000, dtype=F64))),
-    "scatter hashed buckets": lambda c: ("inplace_add", counts(c * 200_000), skewed(c * 900 + 31_000, c * 200_000), counts(c * 900 + 31_000)),
-    "scatter piles": lambda c: ("inplace_sub", counts(c * 3000, 24), integers(c * 200 + 8601, low=-9, high=c * 3000), special(counts(c * 200 + 8601, 24))),
+    "scatter hashed buckets": lambda c: ("inplace_add", counts(c * 200_000), skewed(c * 900 + 9000, c * 200_000), counts(c * 900 + 9000)),
+    "scatter piles": lambda c: ("inplace_sub", counts(c * 3000, 24), integers(9001, low=-9, high=c * 3000), special(counts(9001, 24))),
     "scatter busy piles": lambda c: ("unsorted_segment_sum", counts(c * 300 + 9000, 12, dtype=F64), skewed(c * 300 + 9000, 70_000) - 1, 70_000),
     "scatter piles of few places": lambda c: ("scatter_nd_add", counts(90, 9, 20), integers(c * 900 + 11_000, 2, high=3), counts(c * 900 + 11_000, 20)),
-    "scatter piles of short runs": lambda c: ("inplace_add", counts(9000, 4, 9)[:, :, 3:8], np.maximum(np.arange(c * 200 + 11_800) % 1024 // 5 - 120, 0), counts(c * 200 + 11_800, 4, 5)),
-    "scatter sifted": lambda c: ("inplace_sub", counts(70_000, 26), integers(c * 9 + 2001, low=-9, high=70_000), special(counts(c * 9 + 2001, 26))),
-    "scatter sifted strips": lambda c: ("unsorted_segment_sum", counts(c * 9 + 780, 70, dtype=F64), skewed(c * 9 + 780, 3000) - 1, 3000),
-    "scatter sifted busy items": lambda c: ("inplace_add", counts(c * 99), skewed(32_768, 9), counts(32_768)),
-    "scatter transposed rows": lambda c: ("unsorted_segment_prod", factors(420, 10_001).T, skewed(10_001, 300), 300),
-    "scatter very wide rows": lambda c: ("unsorted_segment_prod", factors(c + 150, 30_000), integers(c + 150, low=-1, high=3), 4),
+    "scatter piles of short runs": lambda c: ("inplace_add", counts(9000, 4, 9)[:, :, 3:8], np.maximum(np.arange(c * 99 + 12_000) % 1024 // 5 - 120, 0), counts(c * 99 + 12_000, 4, 5)),
     "scatter dealt update": lambda c: ("inplace_update", normal(c * 3000, 7, dtype=F16), skewed(5001, c * 3000), normal(5001, 7, dtype=F16)),
     "scatter busy update": lambda c: ("inplace_update", normal(c * 9000, 3), skewed(c * 4200, 300), normal(c * 4200, 3)),
     "scatter dense update": lambda c: ("inplace_update", normal(c * 13_000, dtype=F16), integers(c * 7000 + 20_000, high=c * 13_000), normal(c * 7000 + 20_000, dtype=F16)),
@@ -185,9 +180,6 @@ CALLS = {
     "top_k retrieval": lambda c: ("top_k", normal(c * 150_000), 1000),
     "top_k few of very many": lambda c: ("top_k", normal(4_195_329), 3),
     "top_k within groups": lambda c: ("top_k", integers(2, c * 70_000 + 140_001, high=99_999, dtype=np.int32), 1000, True, 1, False),
-    "top_k own maxima": lambda c: ("top_k", special(normal(c * 2, 33_000)), 300),
-    "top_k own maxima of halves": lambda c: ("top_k", np.minimum(normal(c * 9, 4104, dtype=BFLOAT16), 2), 10),
-    "top_k in one warp": lambda c: ("top_k", normal(c, 20, dtype=F64), 3, False),
     "top_k whole row": lambda c: ("top_k", integers(c, 300, low=-(2**63), high=2**63), 300),
     "top_k by radix": lambda c: ("top_k", special(normal(2, c * 500 + 20_000)), 5000),
     "top_k by radix with ties": lambda c: ("top_k", integers(c * 500 + 30_000, high=9, dtype=np.uint16), 9000, True, 0, False),
@@ -202,9 +194,7 @@ CALLS = {
 }
 # fmt: on
 
-# Between them these run every kernel. They are also tried with 64-bit counters and offsets, and at a
-# GPU's sizes with 64-bit offsets beside 32-bit counters.
-NARROW_LIMITS = (0, 1 << 20)
+# Between them these run every kernel. They are also tried with 64-bit counters and offsets.
 WIDE = [
     "map broadcast rows",
     "map one_hot",
@@ -223,14 +213,12 @@ WIDE = [
     "scatter few places max",
     "scatter extremes",
     "scatter segments",
-    "scatter dense add",
     "scatter sorted widely",
     "scatter integers",
     "scatter tables in ranges",
     "scatter busy buckets",
     "scatter hashed buckets",
     "scatter busy piles",
-    "scatter sifted",
     "scatter dealt update",
     "scatter few points",
     "scatter dense update",
@@ -240,7 +228,6 @@ WIDE = [
     "top_k routing",
     "top_k sampling",
     "top_k many",
-    "top_k own maxima",
     "top_k within groups",
     "top_k by radix",
     "in_top_k few rows",

@@ -14,20 +14,17 @@ from opsmith.families.shared.launch import Fixed, Launch, Launches, Multiple, la
 from opsmith.families.shared.sizes import cdiv, eviction, power_of_two, vector_items
 from opsmith.families.shared.target import Target
 
+MOST_HELD = 1 << 14  # keys in the registers of one program
 MOST_PAIRED = 128  # up to this many winners are ordered by comparing all pairs
 TILE = 2048  # items that a program reads at a time
 MOST_PARTS = 1024
-# For a program that finds its own maxima:
-VECTORS = 4  # that a thread loads in a step
-STEP_BYTES = 24 << 10  # that a launch for the maxima alone would read in that time, on each core
-LAUNCH_STEPS = 4  # the time that such a launch takes to start
 
 
 def tile(problem: TopK, target: Target) -> Launches:
     n, k = problem.x.shape[1], problem.k
     if problem.x.dtype.itemsize <= 4 and k <= 32 and n <= (2048 if k <= 8 else 512):
         yield from short_rows(problem, target)
-    elif 4 * power_of_two(k) <= most_held(target):
+    elif 4 * power_of_two(k) <= MOST_HELD:
         yield from descend(problem, target)
     elif 2 * k > n:
         yield from problem.by_sorting(target)
@@ -37,11 +34,6 @@ def tile(problem: TopK, target: Target) -> Launches:
         yield from problem.among(candidates, target, by_sorting=True)
     else:
         yield from radix_select(problem, target)
-
-
-def most_held(target: Target) -> int:
-    """Keys in the shared memory of one program."""
-    return 1 << 14 if target.has_room else 1 << 12
 
 
 def short_rows(problem: TopK, target: Target) -> Launches:
@@ -75,7 +67,7 @@ def maxima_of(
     maxima = View.new([rows, stride.value], source["key_constants"][0].dtype)
     each = min(max(1, TILE // group), max(16, power_of_two(groups)))
     yield launch(
-        "groups.find_maxima",
+        "rank.group_maxima",
         rows * cdiv(stride.value, each),
         maxima=(maxima, stride),
         GROUPS=each,
@@ -87,23 +79,11 @@ def maxima_of(
     return maxima
 
 
-def own_maxima(problem: TopK, group: int, warps: int, target: Target) -> int | None:
-    """How many maxima a row's program finds at a time, unless a launch of their own is quicker."""
-    x, vector = problem.x, vector_items(problem.x)
-    if not x.aligned or x.strides[1] != 1 or any(n % vector for n in (x.shape[1], x.strides[0])):
-        return None
-    items = 32 * warps * VECTORS * vector
-    wait = (cdiv(x.shape[1], items) - LAUNCH_STEPS) * STEP_BYTES * target.cores
-    is_quicker = x.dtype.itemsize < 8 and wait <= x.size * x.dtype.itemsize
-    return max(1, items // group) if is_quicker else None
-
-
 def descend(problem: TopK, target: Target) -> Launches:
     arguments = problem.arguments()
     rows, n = arguments.pop("rows"), problem.x.shape[1]
     winners = max(16, power_of_two(problem.k))
-    weight = 2 if problem.x.dtype.itemsize == 8 and winners < 2048 else 1
-    widest = max(4, most_held(target) // winners // weight)
+    widest = MOST_HELD // winners // (2 if problem.x.dtype.itemsize == 8 and winners < 2048 else 1)
     # The fewest levels that fit, except that a pass over maxima beats selecting among many items.
     depth = int(n > 16 * winners and (n > 4096 or rows > 8 * target.cores))
     while winners * widest ** (depth + 1) < n:
@@ -111,10 +91,6 @@ def descend(problem: TopK, target: Target) -> Launches:
     group = 2
     while winners * group ** (depth + 1) < n:
         group *= 2
-    warps = min(16, max(1, winners * group // 512))
-    if winners > MOST_PAIRED:
-        warps = min(warps, winners // 32)
-    groups_at_once = own_maxima(problem, group, warps, target) if depth == 1 else None
 
     levels: list[tuple[View, Multiple, int]] = []
     source, within = {**arguments, "k": problem.k, "within": None}, None
@@ -126,7 +102,7 @@ def descend(problem: TopK, target: Target) -> Launches:
         yield from descend(best, target)
         source["within"] = within = best.indices
         n, depth = problem.k * group**2, 1
-    for _ in range(0 if groups_at_once else depth):
+    for _ in range(depth):
         groups = cdiv(n, group)
         maxima = yield from maxima_of(source, rows, groups, group)
         n = maxima.shape[1]
@@ -138,10 +114,13 @@ def descend(problem: TopK, target: Target) -> Launches:
             "KEY": None,
         }
         levels.insert(0, (maxima, stride, groups))
+    warps = min(16, max(1, winners * group // 512))
+    if winners > MOST_PAIRED:
+        warps = min(warps, winners // 32)
     # With more rows than multiprocessors, two programs must fit on each.
     is_tight = warps == 16 and rows > target.cores and problem.x.dtype.itemsize < 8
     yield launch(
-        "groups.descend",
+        "rank.descend",
         rows,
         warps=warps,
         registers=64 if is_tight else None,
@@ -152,8 +131,6 @@ def descend(problem: TopK, target: Target) -> Launches:
         within=within,
         K=winners,
         GROUP=group,
-        GROUPS=groups_at_once,
-        EVICT=eviction(problem.x) if groups_at_once else None,
         THREADS=32 * warps,
         BITS=(64 * warps - 1).bit_length(),
         SORT=("pairs" if winners <= MOST_PAIRED else "digits") if problem.sorted else None,

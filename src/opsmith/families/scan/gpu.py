@@ -28,8 +28,7 @@ class Tile(NamedTuple):
 
 def tile_for(scan: Scan, x: View, is_ragged: bool, target: Target) -> Tile:
     _, n, inner = x.shape
-    size, registers = x.dtype.itemsize, None
-    length = max(SHORT_TILE if scan.varies else 2, power_of_two(n))
+    size, length, registers = x.dtype.itemsize, max(2, power_of_two(n)), None
     weight = max(1, size // 4) * (2 if scan.multiplies_floats else 1)  # registers for an item
     most = LONG_TILE if inner == 1 and not scan.multiplies_floats else LONG_TILE // weight
     if is_ragged and n <= (8 if size < 4 else 1) * LONG_TILE and x.size > target.cores * LONG_TILE:
@@ -57,9 +56,8 @@ def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
     if n == 1 and not scan.exclusive:
         yield from copy(x, out).tile(target)
         return
-    size, vector = x.dtype.itemsize, 1 if scan.varies else vector_items(x)
-    has_vectors = x.aligned and x.strides[1] == 1 and n % vector == 0 and not scan.varies
-    is_ragged = inner == 1 and not has_vectors
+    size, vector = x.dtype.itemsize, vector_items(x)
+    is_ragged = inner == 1 and not (x.aligned and x.strides[1] == 1 and n % vector == 0)
     if is_ragged:  # without wide loads, neighbouring items must go to neighbouring lanes
         x, out = x.unaligned(), out.unaligned()
     planes, items, columns, warps, registers = tile_for(scan, x, is_ragged, target)

@@ -32,6 +32,11 @@ class Layout(NamedTuple):
         return self.width > self.cells
 
 
+def has_room(target: Target) -> bool:
+    """Other cards have less shared memory."""
+    return target.arch == "sm_90"
+
+
 def divided(size: int, wanted: int, target: Target) -> tuple[int, int]:
     """At least `wanted` buckets, and enough to fill the GPU; and the slots that each then has."""
     buckets = max(power_of_two(target.cores + 1) // 2, power_of_two(wanted))
@@ -87,7 +92,7 @@ def layout_for_sums(scatter: Scatter, target: Target) -> Layout | None:
         sizes = Layout(buckets, power_of_two(width), hashed_cells)
     workspace = items * (word + (4 if sizes.is_hashed else 2) + 4 * buckets / sizes.chunk)
     fits = buckets <= MOST_BUCKETS and workspace <= BYTES_PER_POINT * scatter.at.count + (1 << 20)
-    return sizes if fits and target.has_room and max(items, size) <= 1 << 30 else None
+    return sizes if fits and has_room(target) and max(items, size) <= 1 << 30 else None
 
 
 def by_summing(scatter: Scatter, sizes: Layout, target: Target) -> Launches:
