@@ -5,6 +5,7 @@ interpreter where it is wrong or slow.
 """
 
 import struct
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -82,6 +83,8 @@ plain_splat = interpreter.InterpreterBuilder.create_splat
 interpreter.InterpreterBuilder.create_splat = splat
 masked_load = interpreter.InterpreterBuilder.create_masked_load
 interpreter.InterpreterBuilder.create_masked_load = load_with_rubbish
+builder = interpreter.interpreter_builder
+builder.options = replace(builder.options, sanitize_overflow=compiler.OPTIONS["sanitize_overflow"])
 warps = Warps()
 for name in vars(Warps):
     if hasattr(ptx, name) and not name.startswith("_"):
@@ -110,10 +113,10 @@ def run_launch(launch, addresses):
     arguments = {name: map_leaves(argument, value) for name, value in launch.arguments.items()}
     patches = interpreter._patch_lang(run_launch)  # patches the modules that this file imports
     patches.set_attr(tl.tensor, "__index__", lambda self: int(self.handle.data.item()))
-    interpreter.interpreter_builder.set_grid_dim(launch.grid, 1, 1)
+    builder.set_grid_dim(launch.grid, 1, 1)
     try:
         for number in range(launch.grid):
-            interpreter.interpreter_builder.set_grid_idx(number, 0, 0)
+            builder.set_grid_idx(number, 0, 0)
             warps.start_program()
             with np.errstate(all="ignore"):
                 function(**arguments)

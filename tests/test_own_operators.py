@@ -88,6 +88,12 @@ def test_special_values_follow_numpy(run, name):
     assert (np.signbit(actual) == np.signbit(expected))[3:5].all()
 
 
+def test_a_constant_may_be_too_large_for_the_dtype(run):
+    capped = opsmith.elementwise(lambda x: min(x, 1e300) if x > -1e39 else 0.0)
+    x = np.float32([-3e38, 2, 3e38])
+    assert_matches(run(capped, x), x)
+
+
 @pytest.mark.parametrize("dtype", [np.float16, BFLOAT16, np.float32, np.float64])
 def test_tensors_broadcast_in_every_float_dtype(run, dtype):
     blend = opsmith.elementwise(lambda a, b, *, weight: a + weight * (b - a))

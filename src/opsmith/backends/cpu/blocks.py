@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
 from opsmith.backends.cpu.processor import has_feature
@@ -138,13 +139,20 @@ class Block:
         return self.dtype, self.lanes
 
 
+def literal(value: Any, dtype: DType) -> float:
+    """Floats are rounded here, since llvmlite refuses one that rounds to infinity."""
+    if dtype.kind != "f":
+        return int(value)
+    with np.errstate(over="ignore"):
+        return float(dtype.type(value))
+
+
 def constant(values: Any, dtype: DType, lanes: int = 0) -> Block:
     """A block from one number, or from a number per lane."""
-    convert = float if dtype.kind == "f" else int
     if isinstance(values, Sequence):
-        lanes, values = len(values), [convert(value) for value in values]
+        lanes, values = len(values), [literal(value, dtype) for value in values]
     else:
-        values = [convert(values)] * lanes if lanes else convert(values)
+        values = [literal(values, dtype)] * lanes if lanes else literal(values, dtype)
     return Block(ir.Constant(llvm_type(dtype, lanes), values), dtype, lanes)
 
 

@@ -1,7 +1,7 @@
 """The general kernels, which compile in only dtypes and formulas, for NVIDIA and for Ascend.
 
-They keep to what both compilers take: no PTX, atomics or scans. Loads are clamped instead of masked,
-since Ascend reads masked lanes too. A program takes every so many blocks of `total` lanes.
+They keep to what both compilers take: no PTX, atomics or scans. Loads are clamped instead of
+masked, since Ascend reads masked lanes too. A program takes every so many blocks of `total` lanes.
 """
 
 import triton
