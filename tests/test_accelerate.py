@@ -258,7 +258,7 @@ def test_without_a_gate_python_hands_back_small_and_declined_calls(torch_kind, m
 
 
 def test_the_gate_is_used_only_where_it_has_run():
-    for version in ("2.11.0+cu130", "2.13.0+cpu", "2.14.1"):
+    for version in ("2.11.0+cu130", "2.13.0+cpu", "2.14.1", "2.16.0+cu132"):
         assert gate.has_run_on("linux", "x86_64", version)
         assert not gate.has_run_on("linux", "aarch64", version)
         assert not gate.has_run_on("darwin", "x86_64", version)

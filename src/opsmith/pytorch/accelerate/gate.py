@@ -44,7 +44,7 @@ from opsmith.runtime.eager import planning
 
 def has_run_on(system: str, machine: str, version: str) -> bool:
     """Elsewhere, and in builds between releases, the classes may differ."""
-    is_known = re.fullmatch(r"2\.(11|13|14)\.\d+(\+(cpu|cu\d+))?", version) is not None
+    is_known = re.fullmatch(r"2\.(11|13|14|16)\.\d+(\+(cpu|cu\d+))?", version) is not None
     return is_known and (system, machine) == ("linux", "x86_64")
 
 
