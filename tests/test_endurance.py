@@ -187,8 +187,8 @@ LONG_RUN = """
         return np.array([pages * os.sysconf("SC_PAGE_SIZE") + cuda, sys.getallocatedblocks()])
 
     run(range(0, 10_000, 100))  # compiles every class of size
-    full = run(range(2048))
-    print(*run(range(2048, 2048 + {rounds})) - full)
+    full = run(range(4096))  # past the lengths whose integers Python shares
+    print(*run(range(4096, 4096 + {rounds})) - full)
 """
 
 
