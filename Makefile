@@ -1,5 +1,7 @@
 # Each target does its own set-up, and repeats it only when the dependencies change.
 PYTHON ?= python3
+# onnxruntime and Ascend's compiler have no build for a later one.
+.venv/bin/pip .venv-ascend/bin/pip: PYTHON = python$(shell cat .python-version)
 
 .PHONY: demo test lint docs wheel bench sanitize ascend
 
