@@ -114,13 +114,13 @@ def unwrapped(formula: Any) -> Any:
 
 @triton.jit
 def widen(x: Block) -> Block:
-    return x.to(tl.float32) if x.dtype == tl.float16 or x.dtype == tl.bfloat16 else x
+    return x.to(tl.float32) if (x.dtype == tl.float16) | (x.dtype == tl.bfloat16) else x
 
 
 @triton.jit
 def store(pointers: Block, x: Block, mask: Block) -> None:
     """Half types round from float32, as they do on the CPU."""
-    if pointers.dtype.element_ty == tl.float16 or pointers.dtype.element_ty == tl.bfloat16:
+    if (pointers.dtype.element_ty == tl.float16) | (pointers.dtype.element_ty == tl.bfloat16):
         x = x.to(tl.float32)
     tl.store(pointers, x.to(pointers.dtype.element_ty), mask)
 
