@@ -74,9 +74,9 @@ def write(row: Any, steps: Any, column: Any, results: Any, count: Any, streams: 
 
 @traced
 def ask_for(row: Any, steps: Any, aheads: Any, column: Any, lanes: int) -> None:
-    for cursor, step, distance in zip(row[1:], steps[1:], aheads, strict=True):
+    for cursor, step, (distance, pace) in zip(row[1:], steps[1:], aheads, strict=True):
         if isinstance(cursor, Pointer) and isinstance(step, int):
-            read_ahead(cursor + step * column, lanes, step, distance)
+            read_ahead(cursor + (pace if step < 0 else step) * column, lanes, step, distance)
 
 
 @traced

@@ -41,16 +41,19 @@ def number_offsets(out: View, strides: Shape, target: Target) -> Launches:
     yield walk(out, out.shape, [out.strides, strides], copying(0), target)
 
 
-def ahead(shape: Shape, strides: Shape, size: int) -> int:
-    """The distance to the item of an operand that is read about `AHEAD_BYTES` later."""
+def ahead(shape: Shape, strides: Shape, size: int) -> tuple[int, int]:
+    """Where to ask for what is read about `AHEAD_BYTES` later: a distance, and a step along it."""
     step_bytes = max(1, abs(strides[-1]) * size)
     reach = max(LINE_BYTES, shape[-1] * step_bytes)
     if len(shape) == 1 or reach > 4 * AHEAD_BYTES:
-        return AHEAD_BYTES // step_bytes * strides[-1]
+        return AHEAD_BYTES // step_bytes * strides[-1], strides[-1]
     axis = len(shape) - 2
     while axis and reach * shape[axis] <= 2 * AHEAD_BYTES:
         reach, axis = reach * shape[axis], axis - 1
-    return cdiv(AHEAD_BYTES, reach) * strides[axis]
+    distance = cdiv(AHEAD_BYTES, reach) * strides[axis]
+    if strides[-1] < 0 < distance:  # memory comes sooner in one direction than in a zigzag
+        return distance + (shape[-1] - 1) * strides[-1], -strides[-1]
+    return distance, strides[-1]
 
 
 def walk(
