@@ -162,6 +162,16 @@ def dilated(block: Any, step: int) -> list[Any]:
     return [block.shuffle(picks[i : i + lanes], nothing) for i in range(0, len(picks), lanes)]
 
 
+def transposed(square: list[Any]) -> list[Any]:
+    """Interleaving the two halves of the rows, once for each bit of their number, does it."""
+    side, half = len(square), len(square) // 2
+    picks = [lane // 2 + lane % 2 * side for lane in range(2 * side)]
+    for _ in range(half.bit_length()):
+        pairs = zip(square[:half], square[half:], strict=True)
+        square = [a.shuffle(picks[i : i + side], b) for a, b in pairs for i in (0, side)]
+    return square
+
+
 @traced
 def running(combine: lang.Formula, block: Any, neutral: Any) -> Any:
     """The inclusive scan of the lanes."""

@@ -13,12 +13,13 @@ from opsmith.backends.cpu.memory import (
     items_to_line,
     load,
     load_groups,
+    prefetch,
     read_ahead,
     stack,
     storable,
     store,
 )
-from opsmith.backends.cpu.vectors import apply, count_true, dilated, marked_bits, zeros
+from opsmith.backends.cpu.vectors import apply, count_true, dilated, marked_bits, transposed, zeros
 from opsmith.backends.cpu.vectors import spread as repeated
 from opsmith.core.dtypes import INT64
 
@@ -166,6 +167,41 @@ def long_copies(task: int, out: Any, source: Any, axes: Any, total: int, chunk: 
             copy_items(row[0] + column, row[1] + column, length)
             row = moved(row, row_steps, 1)
             flat, column, rows_left = flat + length, 0, rows_left - 1
+
+
+@traced
+def turn(goal: Any, pitch: int, source: Any, step: Any, ahead: Any, side: int) -> None:
+    for j in range(side):
+        prefetch(source + (j * step + ahead))
+    square = [load(source + j * step, side) for j in range(side)]
+    for i, block in enumerate(transposed(square)):
+        store(goal + i * pitch, block)
+
+
+def transposing(
+    task: int, out: Any, source: Any, axes: Any, rows: int, columns: int, row_step: int,
+    column_step: int, height: int, width: int, total: int, chunk: int, PITCH: int, ROOM: int,
+    SIDE: int, LANES: int, STREAMS: bool,
+) -> None:  # fmt: skip
+    """A tile is turned on the stack, so that both arrays are taken in runs. Last ones overlap."""
+    tile, origin = stack(out, ROOM), (out, source)
+    for number in range(task * chunk, min(total, (task + 1) * chunk)):
+        plane, own, _, _ = next_plane(origin, origin, scalar(0), axes, number)
+        down, across = split(own, split(columns + width - 1, width)[0])
+        top, left = min(down * height, rows - height), min(across * width, columns - width)
+        corner = plane[1] + (left * column_step + top)
+        for j in range(0, width, SIDE):
+            for i in range(0, height, SIDE):
+                row, column = min(i, height - SIDE), min(j, width - SIDE)
+                square = corner + (column * column_step + row)
+                ahead = 2 * SIDE * column_step
+                turn(tile + (row * PITCH + column), PITCH, square, column_step, ahead, SIDE)
+        for i in range(height):
+            goal, line = plane[0] + ((top + i) * row_step + left), tile + i * PITCH
+            head = min(width, items_to_line(goal))
+            store(goal, load(line, LANES), head)
+            for j in range(head, width, LANES):
+                store(goal + j, load(line + j, LANES), width - j, 1, STREAMS)
 
 
 def long_fill(task: int, out: Any, byte: int, total: int, chunk: int) -> None:

@@ -13,7 +13,14 @@ from opsmith.core.dtypes import unsigned
 from opsmith.core.lang import identity
 from opsmith.core.spec import Shape
 from opsmith.core.view import View, merge_axes
-from opsmith.families.map.cpu.walks import copying, is_costly, long_copies, short_rows, walk
+from opsmith.families.map.cpu.walks import (
+    copying,
+    is_costly,
+    long_copies,
+    short_rows,
+    transposing,
+    walk,
+)
 from opsmith.families.shared.cpu import (
     ITEM_LANES,
     LINE_BYTES,
@@ -64,6 +71,8 @@ def tile(
         outer = [s[:-1] for s in strides]
         steps = [Fixed(s[-1]) for s in outer]
         yield walk(out, shape[:-1], outer, shared, target, steps, groups)
+    elif (dense := turned_axis(out, shape, strides, shared)) is not None:
+        yield transposing(out, shape, strides, dense, shared["operands"][0], target)
     elif has_short_rows(out, shape, strides, shared):
         yield short_rows(out, shape, strides, shared, target)
     elif is_short(shape, strides, shared):
@@ -134,10 +143,24 @@ def without_slow_repeats(
     return (*merge_axes(shape, strides), shared | {"operands": tuple(operands)})
 
 
-def copies_rows(out: View, strides: list[Shape], shared: dict[str, Any]) -> bool:
+def copies_bits(out: View, shared: dict[str, Any]) -> bool:
     source = shared["operands"][0]
     is_copy = shared["FORMULA"] is identity and isinstance(source, View) and not shared["IS_BAD"]
-    return is_copy and source.dtype == out.dtype and all(s[-1] == 1 for s in strides)
+    return is_copy and source.dtype == out.dtype
+
+
+def copies_rows(out: View, strides: list[Shape], shared: dict[str, Any]) -> bool:
+    return copies_bits(out, shared) and all(s[-1] == 1 for s in strides)
+
+
+def turned_axis(
+    out: View, shape: Shape, strides: list[Shape], shared: dict[str, Any]
+) -> int | None:
+    """Of a copy that is best made in squares: the axis along which the source is dense."""
+    if not copies_bits(out, shared) or strides[0][-1] != 1 or strides[1][-1] in SHUFFLED_STEPS:
+        return None
+    dense = (axis for axis, step in enumerate(strides[1]) if step == 1 and shape[axis] >= 16)
+    return next(dense, None) if shape[-1] >= 32 else None
 
 
 def in_wider_items(

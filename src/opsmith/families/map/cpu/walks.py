@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from opsmith.core.dtypes import computed_in
 from opsmith.core.lang import COSTLY, identity
 from opsmith.core.spec import Shape
 from opsmith.core.view import View
@@ -20,6 +21,8 @@ from opsmith.families.shared.cpu import (
 from opsmith.families.shared.launch import Fixed, Launch, Launches, launch
 from opsmith.families.shared.sizes import cdiv, power_of_two
 from opsmith.families.shared.target import Target
+
+TILE_BYTES = 1 << 15  # of a tile that is turned on the stack
 
 
 def is_costly(shared: dict[str, Any]) -> bool:
@@ -72,7 +75,8 @@ def walk(
     by_item = not all(isinstance(step, Fixed) for step in steps)
     # An item costs as much as moving this many bytes.
     has_gaps = steps[0] not in (Fixed(1), Fixed(-1)) and len(groups[0]) == 1
-    cost = 80 if is_costly(shared) else max(2 * size, 24 * (by_item or has_gaps))
+    computed = computed_in(out.dtype).itemsize
+    cost = 80 if is_costly(shared) else max(2 * computed, 24 * (by_item or has_gaps))
     tasks, chunk = target.share(total, cost * len(groups[0]))
     is_plain = steps[0] == Fixed(1) and len(groups[0]) == 1
     is_large = out.buffer.nbytes > 2 * CACHED_BYTES
@@ -120,6 +124,39 @@ def short_rows(
         FORMULA=shared["FORMULA"],
         GROUPS=((0,),) * len(strides),
         LANES=1 if by_item else power_of_two(shape[-1] + 1) // 2,
+    )
+
+
+def transposing(
+    out: View, shape: Shape, strides: list[Shape], axis: int, source: View, target: Target
+) -> Launch:
+    """A copy whose source is dense along `axis`, and whose result along the last."""
+    size, rows, columns = out.dtype.itemsize, shape[axis], shape[-1]
+    widest, lanes = min(256, 512 // size), LINE_BYTES // size
+    highest = TILE_BYTES // (widest * size)
+    height, width = min(rows, highest), min(columns, widest)
+    others = [(*own[:axis], *own[axis + 1 : -1]) for own in (shape, *strides)]
+    tiles = (*others[0], cdiv(rows, height) * cdiv(columns, width))
+    tasks, chunk = target.share(math.prod(tiles), 3 * height * width * size)
+    return launch(
+        "map.transposing",
+        tasks,
+        out=out,
+        source=source,
+        axes=walk_table(tiles, [(*own, 0) for own in others[1:]]),
+        rows=rows,
+        columns=columns,
+        row_step=strides[0][axis],
+        column_step=strides[1][-1],
+        height=height,
+        width=width,
+        total=math.prod(tiles),
+        chunk=chunk,
+        PITCH=widest + lanes,
+        ROOM=(widest + lanes) * highest,
+        SIDE=min(16, 32 // size),
+        LANES=lanes,
+        STREAMS=streams(out),
     )
 
 

@@ -31,11 +31,15 @@ def lanes_for(scatter: Scatter, padded: bool = False) -> int:
     return min(16 if padded and scatter.inner < 512 else 64, power_of_two(scatter.inner))
 
 
+def crosses_lines(scatter: Scatter) -> bool:
+    """Whether each item of a row of the updates lies in a cache line of its own."""
+    step = scatter.rows(scatter.updates)[3][0]
+    return isinstance(step, int) and abs(step) * scatter.out.dtype.itemsize >= LINE_BYTES
+
+
 def is_transposed(scatter: Scatter) -> bool:
-    """Whether, read out of order, each item of the updates would cost a trip to memory."""
-    step, size = scatter.rows(scatter.updates)[3][0], scatter.out.dtype.itemsize
-    is_far = isinstance(step, int) and abs(step) * size >= LINE_BYTES
-    return is_far and scatter.at.count * size > CACHED_BYTES
+    """Whether, read out of order, even one column of such updates leaves the cache."""
+    return crosses_lines(scatter) and scatter.at.count * scatter.out.dtype.itemsize > CACHED_BYTES
 
 
 def rows(scatter: Scatter, view: View, target: Target) -> Generator[Launch, None, Rows]:

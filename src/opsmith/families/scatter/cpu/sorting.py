@@ -7,12 +7,12 @@ from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.cpu.arguments import (
     MOST_AHEAD,
     both_rows,
+    crosses_lines,
     in_strips,
-    is_transposed,
     lanes_for,
 )
 from opsmith.families.scatter.cpu.tables import makes_nans, suits_two_tables, through_tables
-from opsmith.families.shared.cpu import STREAMED_BYTES
+from opsmith.families.shared.cpu import CACHED_BYTES, STREAMED_BYTES
 from opsmith.families.shared.launch import Launch, Launches, launch
 from opsmith.families.shared.sizes import cdiv
 from opsmith.families.shared.sort import sort
@@ -22,7 +22,7 @@ from opsmith.families.shared.target import Target
 def by_sorting(scatter: Scatter, target: Target) -> Launches:
     """Where few threads are quicker with two tables, more threads keep to those tables' order."""
     count, places = scatter.at.count, scatter.at.places
-    if is_transposed(scatter):
+    if crosses_lines(scatter) and scatter.updates.buffer.span > CACHED_BYTES:
         scatter = yield from scatter.with_dense_updates(target)
     is_halved = suits_two_tables(scatter, target)
     if is_halved and target.cores < 4:
