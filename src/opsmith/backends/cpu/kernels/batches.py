@@ -15,8 +15,13 @@ from opsmith.backends.cpu.vectors import apply, cast, count_true, first_true, io
 from opsmith.core.dtypes import INT32
 from opsmith.families.scatter.cpu.keys import to_key
 
-BATCH = 256
-BATCH_ROOM = BATCH + 64  # for a last whole vector, and for looking ahead
+ITEM_BATCH, ROW_BATCH = 256, 1024
+
+
+@traced
+def batch_length(batch: Any) -> int:
+    """The first rows of a batch were not asked for ahead, so rows come in long ones."""
+    return ROW_BATCH if batch[2] is None else ITEM_BATCH
 
 
 @traced
@@ -48,9 +53,10 @@ def read_single(rows: Any, row: Any, count: Any) -> Any:
 
 @traced
 def new_batch(key: Any, updates: Any, owners: Any, wrap: bool, single: bool) -> Any:
-    rows = None if single or (wrap and owners is None) else stack(iota(1), BATCH_ROOM)
-    items = stack(read_single(updates, 0, 1), BATCH_ROOM) if single else None  # only for its dtype
-    return stack(key, BATCH_ROOM), rows, items
+    room = (ITEM_BATCH if single else ROW_BATCH) + 64  # for a last vector, and for looking ahead
+    rows = None if single or (wrap and owners is None) else stack(iota(1), room)
+    items = stack(read_single(updates, 0, 1), room) if single else None  # only for its dtype
+    return stack(key, room), rows, items
 
 
 @traced
@@ -95,7 +101,7 @@ def list_points(
     Dropped points are left out. So are those of other owners, if `owners` has how many there are
     and the bits of a place that they ignore.
     """
-    listed, count = scalar(0), min(BATCH, stop - start)
+    listed, count = scalar(0), min(batch_length(batch), stop - start)
     for j in range(0, count, LANES):
         points = index + (start + j) * index_step
         found, outside = resolve_block(points, axes, wrap, LANES, count - j, index_step)

@@ -5,8 +5,8 @@ from typing import Any
 
 from opsmith.backends.cpu.blocks import branch, scalar, traced
 from opsmith.backends.cpu.kernels.batches import (
-    BATCH,
     append,
+    batch_length,
     columns,
     list_points,
     new_batch,
@@ -93,7 +93,7 @@ def accumulate(
             marks[task * marks_stride + place] = 0
     batch = new_batch(key, updates, owners, WRAP, SINGLE)
     stop = min(count, (task + 1) * chunk)
-    for start in range(task * chunk, stop, BATCH):
+    for start in range(task * chunk, stop, batch_length(batch)):
         found = list_points(
             batch, updates, index, index_step, axes, fault, start, stop, 0, owners, WRAP
         )
@@ -231,7 +231,7 @@ def direct(
     low, high = (0, 1) if inner == 1 else (strip * width, min(inner, (strip + 1) * width))
     batch = new_batch(key, updates, owners, WRAP, SINGLE)
     own = batch[0]
-    for start in range(0, count, BATCH):
+    for start in range(0, count, batch_length(batch)):
         found = list_points(
             batch, updates, index, index_step, axes, fault, start, count, owner, owners, WRAP
         )
@@ -274,7 +274,7 @@ def widened(
     wider, numbers = new_batch(key, updates, owners, WRAP, SINGLE), stack(key, POINTS)
     blocks += task * room
     listed, is_mixed = scalar(0), False
-    for start in range(0, count, BATCH):
+    for start in range(0, count, batch_length(batch)):
         found = list_points(
             batch, updates, index, index_step, axes, fault, start, count, task, owners, WRAP
         )
