@@ -27,24 +27,14 @@ def test_variant_matches_the_reference(device_kind, name):
     assert_matches(actual, getattr(reference, function)(*arguments), function)
 
 
-def check_with_limit(kind, name, limit, monkeypatch):
-    monkeypatch.setattr(dtypes, "NARROW_LIMIT", limit)
-    for function in eager.functions.values():
-        function.forget()
-    test_variant_matches_the_reference(kind, name)
-    for function in eager.functions.values():
-        function.forget()
-
-
 @pytest.mark.parametrize("name", variants.WIDE)
 def test_variant_with_64_bit_offsets(device_kind, name, monkeypatch):
-    check_with_limit(device_kind, name, 0, monkeypatch)
-
-
-@needs_gpu
-@pytest.mark.parametrize("name", variants.WIDE)
-def test_variant_with_64_bit_offsets_and_32_bit_counters_on_a_gpu(name, monkeypatch):
-    check_with_limit(named("cuda"), name, variants.NARROW_LIMITS[1], monkeypatch)
+    monkeypatch.setattr(dtypes, "NARROW_LIMIT", 0)
+    for function in eager.functions.values():
+        function.forget()
+    test_variant_matches_the_reference(device_kind, name)
+    for function in eager.functions.values():
+        function.forget()
 
 
 @pytest.mark.parametrize("family", sorted({name.split()[0] for name in variants.CALLS}))

@@ -6,16 +6,8 @@ from opsmith.core.dtypes import INT64
 from opsmith.core.view import View
 from opsmith.families.map import copy, zeroed
 from opsmith.families.scan import Scan
-from opsmith.families.shared.launch import Fixed, Launches, Multiple, launch
-from opsmith.families.shared.sizes import (
-    SPARE_BYTES,
-    cdiv,
-    multiple,
-    power_of_two,
-    stride,
-    unit,
-    vector_items,
-)
+from opsmith.families.shared.launch import Fixed, Launches, launch
+from opsmith.families.shared.sizes import cdiv, multiple, power_of_two, stride, unit, vector_items
 from opsmith.families.shared.target import Target
 
 # Items in a tile. Short lines share one; a line longer than the longest is cut into a chain, whose
@@ -24,8 +16,6 @@ SHORT_TILE, LONG_TILE = 1024, 8192
 PER_THREAD, CHAINED_PER_THREAD = 16, 64
 STRIP_BYTES = 128  # across the columns of a tile, unless its lines are short
 AHEAD_BYTES = 5 << 20  # how far ahead a chain prefetches; three times as far overflows the cache
-UNCHAINED = 0.75  # strips to a core, from which a program for each keeps memory busy
-WALK_WARPS, WALK_SHIFT = 8, 0
 
 
 class Tile(NamedTuple):
@@ -38,8 +28,7 @@ class Tile(NamedTuple):
 
 def tile_for(scan: Scan, x: View, is_ragged: bool, target: Target) -> Tile:
     _, n, inner = x.shape
-    size, registers = x.dtype.itemsize, None
-    length = max(SHORT_TILE if scan.varies else 2, power_of_two(n))
+    size, length, registers = x.dtype.itemsize, max(2, power_of_two(n)), None
     weight = max(1, size // 4) * (2 if scan.multiplies_floats else 1)  # registers for an item
     most = LONG_TILE if inner == 1 and not scan.multiplies_floats else LONG_TILE // weight
     if is_ragged and n <= (8 if size < 4 else 1) * LONG_TILE and x.size > target.cores * LONG_TILE:
@@ -67,9 +56,8 @@ def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
     if n == 1 and not scan.exclusive:
         yield from copy(x, out).tile(target)
         return
-    size, vector = x.dtype.itemsize, 1 if scan.varies else vector_items(x)
-    has_vectors = x.aligned and x.strides[1] == 1 and n % vector == 0 and not scan.varies
-    is_ragged = inner == 1 and not has_vectors
+    size, vector = x.dtype.itemsize, vector_items(x)
+    is_ragged = inner == 1 and not (x.aligned and x.strides[1] == 1 and n % vector == 0)
     if is_ragged:  # without wide loads, neighbouring items must go to neighbouring lanes
         x, out = x.unaligned(), out.unaligned()
     planes, items, columns, warps, registers = tile_for(scan, x, is_ragged, target)
@@ -77,24 +65,15 @@ def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
 
     # Every lane of a warp, or every thread, must watch a link of its own: see `collect`.
     fan = 32 if columns == 1 else max(16, 32 * warps // columns)
-    words = max(1, size // 4) + scan.multiplies_floats  # of a value and its exponent
-    most_links = SPARE_BYTES // (8 * words * strips * columns) * (fan - 1) // fan
-    own: dict[str, Any]
-    if count <= max(1, most_links):
-        is_large = count > 1 and x.size * size > 4 * AHEAD_BYTES
-        ahead = AHEAD_BYTES // (items * columns * size) if is_large else None
-        kernel, own = "scan.tiles", {"ahead": ahead, "PLANES": planes}
-    else:
-        most_links = 1 if strips >= UNCHAINED * target.cores else max(1, most_links)
-        items, warps, registers = items >> WALK_SHIFT, WALK_WARPS, None
-        fan = 32 if columns == 1 else max(16, 32 * warps // columns)
-        length = cdiv(n, most_links * items) * items
-        kernel, own, count = "scan.stretches", {"length": Multiple(length, 16)}, cdiv(n, length)
-    chain = None
+    chain = ahead = None
     if count > 1:
         chain_words = (count + count // (fan - 1)) * columns
+        # Up to two words for a value, and one more for an exponent.
+        words = 3 if scan.multiplies_floats else max(1, size // 4)
         links = yield from zeroed([words, strips * chain_words], INT64, target)
         chain = (links, links.shape[1], chain_words)
+        if x.size * size > 4 * AHEAD_BYTES:
+            ahead = AHEAD_BYTES // (items * columns * size)
 
     def strides(view: View) -> tuple[Any, ...]:
         first, step, last = view.strides
@@ -103,7 +82,7 @@ def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
         return view, multiple(first, vector), along, across
 
     yield launch(
-        kernel,
+        "scan.tiles",
         strips * count,
         warps=warps,
         registers=registers,
@@ -114,10 +93,11 @@ def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
         inner=multiple(inner, vector) if inner > 1 else Fixed(1),
         count=unit(count),
         chain=chain,
+        ahead=ahead,
         SCALED=scan.multiplies_floats,
+        PLANES=planes,
         ITEMS=items,
         COLUMNS=columns,
         FAN=fan,
-        **own,
         **scan.arithmetic(target),
     )

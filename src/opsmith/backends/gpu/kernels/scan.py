@@ -1,14 +1,101 @@
-"""Scans of (outer, n, inner), a tile at a time. A long line is shared by a chain of programs."""
+"""Scans of tiles of (outer, n, inner). The tiles of a long line pass their totals along a chain.
+
+A running total is a tuple of a value and, for a SCALED product, an exponent.
+"""
 
 import triton
 import triton.language as tl
 
 from opsmith.backends.gpu import ptx
-from opsmith.backends.gpu.kernels.chain import join, look_back, publish, uniform
 from opsmith.backends.gpu.kernels.scaled import balance, centred, is_mild, is_sound, value_of
-from opsmith.backends.gpu.language import Block, Const, program, store, unwrapped, widen
+from opsmith.backends.gpu.language import Block, Const, as_integer, program, store, unwrapped, widen
 
 SECTOR_BITS = tl.constexpr(512)  # what one prefetch brings
+
+
+@triton.jit
+def uniform(value: Block, COLUMNS: Const, SCALED: Const) -> Block:
+    total: Block = (tl.full((1, 1, COLUMNS), value, value.dtype),)
+    if SCALED:
+        total += (tl.zeros((1, 1, COLUMNS), tl.int32),)
+    return total
+
+
+@triton.jit
+def join(a: Block, b: Block, COMBINE: Const, SCALED: Const) -> Block:
+    return (COMBINE(a[0], b[0]), a[1] + b[1]) if SCALED else (COMBINE(a[0], b[0]),)
+
+
+@triton.jit
+def summed(totals: Block, COMBINE: Const, SCALED: Const) -> Block:
+    if SCALED:
+        totals = centred(totals)
+    total: Block = (tl.reduce(totals[0], 1, unwrapped(COMBINE), keep_dims=True),)
+    if SCALED:
+        total += (tl.sum(totals[1], 1, keep_dims=True),)
+    return total
+
+
+# A link's total is published in words that each hold 32 of its bits and a flag. They start zeroed.
+FLAG = tl.constexpr(1 << 32)
+
+
+@triton.jit
+def publish(words: Block, plane: Block, total: Block) -> None:
+    for member in tl.static_range(len(total)):
+        bits = as_integer(total[member]).to(tl.int64)
+        for half in tl.static_range(total[member].dtype.primitive_bitwidth // 32):
+            word = (bits >> 32 * half) & (FLAG - 1) | FLAG
+            tl.store(words + (2 * member + half) * plane, word, cache_modifier=".cg")
+
+
+@triton.jit
+def collect(words: Block, plane: Block, wanted: Block, nothing: Block) -> Block:
+    """Wait for published totals. Those not wanted are `nothing`."""
+    # All words are asked for at once, and only then waited for one by one.
+    arrived: Block = ()
+    for member in tl.static_range(len(nothing)):
+        halves: Block = ()
+        for half in tl.static_range(nothing[member].dtype.primitive_bitwidth // 32):
+            halves += (tl.load(words + (2 * member + half) * plane, wanted, FLAG, volatile=True),)
+        arrived += (halves,)
+    total: Block = ()
+    for member in tl.static_range(len(nothing)):
+        bits = tl.zeros(words.shape, tl.int64)
+        for half in tl.static_range(len(arrived[member])):
+            word = arrived[member][half]
+            while tl.min((word >> 32).to(tl.int32)) == 0:
+                word = tl.load(words + (2 * member + half) * plane, wanted, FLAG, volatile=True)
+            bits |= (word & (FLAG - 1)) << 32 * half
+        value = bits.to(as_integer(nothing[member]).dtype).to(nothing[member].dtype, bitcast=True)
+        total += (tl.where(wanted, value, nothing[member]),)
+    return total
+
+
+@triton.jit
+def look_back(
+    level: Block, plane: Block, number: Block, count: Block, own: Block, carry: Block,
+    nothing: Block, COMBINE: Const, SCALED: Const, FAN: Const,
+) -> Block:  # fmt: skip
+    """Join `carry` with the tiles before tile `number`, through a tree that timing cannot change.
+
+    Level 0 of the tree holds each tile's total, and each level above the totals of FAN entries
+    below. A program waits only for earlier ones, which the GPU starts first.
+    """
+    COLUMNS: Const = level.shape[2]
+    siblings = tl.arange(0, FAN)[None, :, None]
+    is_last = number >= 0
+    while number > 0:
+        place = number % FAN
+        words = level + (number - place + siblings) * COLUMNS
+        before = summed(collect(words, plane, siblings < place, nothing), COMBINE, SCALED)
+        carry = join(before, carry, COMBINE, SCALED)
+        level += count * COLUMNS
+        count, number, is_last = count // FAN, number // FAN, is_last & (place == FAN - 1)
+        if is_last:
+            own = join(before, own, COMBINE, SCALED)
+            publish(level + number * COLUMNS, plane, own)
+    return carry
 
 
 @triton.jit
@@ -26,46 +113,6 @@ def tile_at(
 
 
 @triton.jit
-def items_at(
-    x: Block, planes: Block, i: Block, columns: Block, live: Block, neutral: Block, EXCLUSIVE: Const
-) -> Block:
-    """An exclusive scan is the scan of the items before."""
-    source = x[0] + (planes * x[1] + (i - 1 if EXCLUSIVE else i) * x[2] + columns * x[3])
-    mask = live & (i > 0) if EXCLUSIVE else live
-    return tl.where(mask, widen(tl.load(source, mask)).to(neutral.dtype), neutral)
-
-
-@triton.jit
-def rescaled(items: Block, MAY_BE_MILD: Const) -> Block:
-    """What `balance` gives, where the factors need it, and whether they did."""
-    exponents = tl.zeros(items.shape, tl.int32)
-    whole = tl.zeros((items.shape[0], 1, items.shape[2]), tl.int32)
-    is_balanced = not is_mild(items) if MAY_BE_MILD else True
-    if is_balanced:
-        items, exponents, whole = balance(items)
-    return items, (exponents, whole, is_balanced)
-
-
-@triton.jit
-def total_of(items: Block, scale: Block, COMBINE: Const) -> Block:
-    total: Block = (tl.reduce(items, 1, unwrapped(COMBINE), keep_dims=True),)
-    if scale is not None:
-        total += (scale[1],)
-    return total
-
-
-@triton.jit
-def continued(carry: Block, totals: Block, scale: Block, COMBINE: Const) -> Block:
-    totals = COMBINE(carry[0], totals)
-    if scale is not None:
-        if scale[2]:
-            totals = value_of(totals, carry[1] + scale[0])
-        else:
-            totals = value_of(totals, carry[1])
-    return totals
-
-
-@triton.jit
 def tiles(
     out: Block, x: Block, outer: Block, n: Block, inner: Block, count: Block, neutral: Block,
     start: Block, chain: Block, ahead: Block, COMBINE: Const, SCALED: Const, EXCLUSIVE: Const,
@@ -76,7 +123,10 @@ def tiles(
         program(n), count, inner, PLANES, ITEMS, COLUMNS, 1, 1
     )
     live = (planes < outer) & (i < n) & (columns < inner)
-    items, scale = items_at(x, planes, i, columns, live, neutral, EXCLUSIVE), None
+    # An exclusive scan is the scan of the items before.
+    source = x[0] + (planes * x[1] + (i - 1 if EXCLUSIVE else i) * x[2] + columns * x[3])
+    mask = live & (i > 0) if EXCLUSIVE else live
+    items = tl.where(mask, widen(tl.load(source, mask)).to(neutral.dtype), neutral)
     if ahead is not None:
         # Memory stays busy while programs wait, as each fetches a later one's tile into the cache.
         SECTOR: Const = SECTOR_BITS // x[0].dtype.element_ty.primitive_bitwidth
@@ -93,65 +143,26 @@ def tiles(
             store(goals, plain, live)
             return
     if SCALED:
-        items, scale = rescaled(items, chain is not None)
+        exponents, whole = tl.zeros(items.shape, tl.int32), tl.zeros((PLANES, 1, COLUMNS), tl.int32)
+        is_balanced = True if chain is None else not is_mild(items)
+        if is_balanced:
+            items, exponents, whole = balance(items)
     carry = uniform(start, COLUMNS, SCALED)
     if chain is not None:
         links, plane, chain_words = chain
-        own = total_of(items, scale, COMBINE)
+        own: Block = (tl.reduce(items, 1, unwrapped(COMBINE), keep_dims=True),)
+        if SCALED:
+            own += (whole,)
         level = links + strip * chain_words + tl.arange(0, COLUMNS)[None, None, :]
         publish(level + link * COLUMNS, plane, own)
     totals = tl.associative_scan(items, 1, unwrapped(COMBINE))
     if chain is not None:
         nothing = uniform(neutral, COLUMNS, SCALED)
         carry = look_back(level, plane, link, count, own, carry, nothing, COMBINE, SCALED, FAN)
-    store(goals, continued(carry, totals, scale, COMBINE), live)
-
-
-@triton.jit
-def held_as(total: Block, DTYPE: Const) -> Block:
-    return (total[0].to(DTYPE), total[1]) if len(total) > 1 else (total[0].to(DTYPE),)
-
-
-@triton.jit
-def walk(
-    out: Block, x: Block, planes: Block, i: Block, columns: Block, wanted: Block, n: Block,
-    length: Block, carry: Block, neutral: Block, COMBINE: Const, SCALED: Const, EXCLUSIVE: Const,
-) -> Block:  # fmt: skip
-    """Join `carry` with `length` items from the tile `i` on; and with `out`, write their scan."""
-    # The tiles' totals are joined one by one, which in float32 would cost digits.
-    WIDE: Const = tl.float64 if neutral.dtype == tl.float32 else neutral.dtype
-    carry = held_as(carry, WIDE)
-    for done in range(0, length, i.shape[1]):
-        live = wanted & (done < n - i)
-        items, scale = items_at(x, planes, i + done, columns, live, neutral, EXCLUSIVE), None
-        if SCALED:
-            items, scale = rescaled(items, True)
-        own = held_as(total_of(items, scale, COMBINE), WIDE)
-        if out is not None:
-            totals = tl.associative_scan(items, 1, unwrapped(COMBINE))
-            goals = out[0] + (planes * out[1] + (i + done) * out[2] + columns)
-            store(goals, continued(held_as(carry, neutral.dtype), totals, scale, COMBINE), live)
-        carry = join(carry, own, COMBINE, SCALED)
-        if SCALED:
-            carry = centred(carry)
-    return held_as(carry, neutral.dtype)
-
-
-@triton.jit
-def stretches(
-    out: Block, x: Block, outer: Block, n: Block, inner: Block, count: Block, length: Block,
-    neutral: Block, start: Block, chain: Block, COMBINE: Const, SCALED: Const, EXCLUSIVE: Const,
-    ITEMS: Const, COLUMNS: Const, FAN: Const,
-) -> None:  # fmt: skip
-    """A program scans `length` items of its lines. In a chain, it first reads them for a total."""
-    strip, link, planes, i, columns = tile_at(program(n), count, inner, 1, ITEMS, COLUMNS, 1, 1)
-    where = planes, i + link * (length - ITEMS), columns, (planes < outer) & (columns < inner)
-    length, carry = tl.minimum(length, n - link * length), uniform(start, COLUMNS, SCALED)
-    if chain is not None:
-        links, plane, chain_words = chain
-        nothing = uniform(neutral, COLUMNS, SCALED)
-        own = walk(None, x, *where, n, length, nothing, neutral, COMBINE, SCALED, EXCLUSIVE)
-        level = links + strip * chain_words + tl.arange(0, COLUMNS)[None, None, :]
-        publish(level + link * COLUMNS, plane, own)
-        carry = look_back(level, plane, link, count, own, carry, nothing, COMBINE, SCALED, FAN)
-    walk(out, x, *where, n, length, carry, neutral, COMBINE, SCALED, EXCLUSIVE)
+    totals = COMBINE(carry[0], totals)
+    if SCALED:
+        if is_balanced:
+            totals = value_of(totals, carry[1] + exponents)
+        else:
+            totals = value_of(totals, carry[1])
+    store(goals, totals, live)
