@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import reference
 from kinds import assert_matches
+from planning import plan_call
 
 import opsmith
 from opsmith.families.shared.target import Target
@@ -109,3 +110,16 @@ def test_a_plan_needs_no_device_and_cannot_be_changed(device, target):
     for mapping in (plan.inputs, launch.arguments):
         with pytest.raises(TypeError):
             mapping["x"] = None
+
+
+ROW = np.arange(1 << 18, dtype=np.float32)
+
+
+@pytest.mark.parametrize("row", [ROW[::1024], ROW.reshape(16, -1)[:, :16]], ids=["stepped", "gaps"])
+@pytest.mark.parametrize("function", ["unsorted_segment_sum", "unsorted_segment_max"])
+def test_a_broadcast_row_of_updates_is_not_expanded(function, row):
+    ids = np.arange(4000) % 1000
+    arguments = np.broadcast_to(row, (len(ids), *row.shape)), ids, 1000
+    plan, _ = plan_call(Target("cpu", cores=2), function, *arguments)
+    assert plan.workspace_size < arguments[0].nbytes // 10
+    assert_matches(getattr(opsmith, function)(*arguments), getattr(reference, function)(*arguments))

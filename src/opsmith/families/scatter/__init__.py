@@ -56,9 +56,13 @@ class Scatter:
             yield from tile(self, target)
 
     def with_dense_updates(self, target: Target) -> Generator[Launch, None, Self]:
-        dense = View.new(self.updates.shape, self.updates.dtype)
-        yield from copy(self.updates, dense).tile(target)
-        return replace(self, updates=dense)
+        """A row that all points share is copied only once."""
+        updates, depth = self.updates, len(self.at.shape)
+        if not any(updates.strides[:depth]):
+            updates = updates.restride(updates.shape[depth:], updates.strides[depth:])
+        dense = View.new(updates.shape, updates.dtype)
+        yield from copy(updates, dense).tile(target)
+        return replace(self, updates=dense.broadcast_to(self.updates.shape))
 
     def prefill(self, target: Target) -> Launches:
         """Give every place the row that it has if no update reaches it."""
