@@ -53,7 +53,7 @@ def read_single(rows: Any, row: Any, count: Any) -> Any:
 
 @traced
 def new_batch(key: Any, updates: Any, owners: Any, wrap: bool, single: bool) -> Any:
-    room = (ITEM_BATCH if single else ROW_BATCH) + 64  # for a last vector, and for looking ahead
+    room = ROW_BATCH + 64  # for a last vector, and for looking ahead
     rows = None if single or (wrap and owners is None) else stack(iota(1), room)
     items = stack(read_single(updates, 0, 1), room) if single else None  # only for its dtype
     return stack(key, room), rows, items

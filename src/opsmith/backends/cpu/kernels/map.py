@@ -170,9 +170,9 @@ def long_copies(task: int, out: Any, source: Any, axes: Any, total: int, chunk: 
 
 
 @traced
-def turn(goal: Any, pitch: int, source: Any, step: Any, ahead: Any, side: int) -> None:
+def turn(goal: Any, pitch: int, source: Any, step: Any, side: int) -> None:
     for j in range(side):
-        prefetch(source + (j * step + ahead))
+        prefetch(source + (j + 2 * side) * step)
     square = [load(source + j * step, side) for j in range(side)]
     for i, block in enumerate(transposed(square)):
         store(goal + i * pitch, block)
@@ -194,8 +194,7 @@ def transposing(
             for i in range(0, height, SIDE):
                 row, column = min(i, height - SIDE), min(j, width - SIDE)
                 square = corner + (column * column_step + row)
-                ahead = 2 * SIDE * column_step
-                turn(tile + (row * PITCH + column), PITCH, square, column_step, ahead, SIDE)
+                turn(tile + (row * PITCH + column), PITCH, square, column_step, SIDE)
         for i in range(height):
             goal, line = plane[0] + ((top + i) * row_step + left), tile + i * PITCH
             head = min(width, items_to_line(goal))

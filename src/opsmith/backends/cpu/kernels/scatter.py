@@ -18,7 +18,7 @@ from opsmith.backends.cpu.kernels.coordinates import LANES as POINTS
 from opsmith.backends.cpu.memory import copy_items, first, load, prefetch, stack, store
 from opsmith.backends.cpu.processor import has_feature
 from opsmith.backends.cpu.tracing import helper
-from opsmith.backends.cpu.vectors import apply, cast, count_true, spread, where
+from opsmith.backends.cpu.vectors import across, apply, cast, count_true, spread, where
 from opsmith.core.dtypes import FLOAT64, unsigned
 from opsmith.families.scatter.cpu.tables import WAY_PLACES
 from opsmith.families.shared.combiners import multiply_finitely
@@ -26,12 +26,11 @@ from opsmith.families.shared.combiners import multiply_finitely
 HELD_COLUMNS, ROWS_AT_ONCE = 2048, 8
 
 
-def finite_product(a: Any, b: Any) -> Any:
-    """Products are seldom near the bounds, and testing for that does not hold up the next one."""
-    product = a * b
-    is_outside = ((product.view(unsigned(8)) - (767 << 52)) & (3 << 61)) != 0  # of 2**±256
+def finite_product(total: Any, factor: Any) -> Any:
+    """Totals are seldom beyond 2**±256, and from within no float32 factor reaches the bounds."""
+    is_within = across("or", total.view(unsigned(8)) - (767 << 52)) & (3 << 61) == 0
     return branch(
-        count_true(is_outside) == 0, lambda: product, lambda: apply(multiply_finitely, a, b)
+        is_within, lambda: total * factor, lambda: apply(multiply_finitely, total, factor)
     )
 
 
@@ -69,9 +68,13 @@ def ask_for(rows: Any, row: Any, column: Any, lanes: int) -> None:
 
 
 @traced
-def fitting(lanes: int) -> int:
-    """Columns do not affect each other, so fewer are taken at once where registers are fewer."""
-    return lanes if has_feature("avx512f") else min(lanes, 32)
+def fitting(lanes: int, formula: Any) -> int:
+    """Columns do not affect each other, so fewer are taken at once where registers are fewer.
+
+    A finite product holds its factors and its totals together, for its rare branch.
+    """
+    most = 16 if formula is multiply_finitely else 32
+    return lanes if has_feature("avx512f") else min(lanes, most)
 
 
 def accumulate(
@@ -84,7 +87,7 @@ def accumulate(
 
     A place has `WAYS` rows that take turns, so that a run of its updates need not wait on one.
     """
-    lanes = fitting(LANES)
+    lanes = fitting(LANES, COMBINE)
     totals += task * stride
     for i in range(0, stride, 64):
         store(totals + i, spread(neutral, 64))
@@ -118,7 +121,7 @@ def finish(
     ONE_NAN: bool, WAYS: int, LANES: int,
 ) -> None:  # fmt: skip
     """Combine the tables, in order, into the output."""
-    lanes = fitting(LANES)
+    lanes = fitting(LANES, COMBINE)
     for place in range(task * chunk, min(places, (task + 1) * chunk)):
         last = place + (WAYS - 1) * WAY_PLACES
         if marks is not None:
@@ -154,7 +157,7 @@ def reduce(
 
     The updates from number `cut` on are first combined among themselves, as in a second table.
     """
-    lanes = fitting(LANES)
+    lanes = fitting(LANES, COMBINE)
     stretch, strip = divmod(task, strips)
     stop = min(count, (stretch + 1) * chunk)
     start = next_run(keys, stretch * chunk, stop)
@@ -198,7 +201,7 @@ def reduce_long(
     neutral: Any, chunk: int, strips: int, width: int, COMBINE: Any, MERGE: Any, LANES: int,
 ) -> None:  # fmt: skip
     """The same for long runs of long rows, which memory delivers fastest a few rows at a time."""
-    lanes, totals = fitting(LANES), stack(neutral, HELD_COLUMNS)
+    lanes, totals = fitting(LANES, COMBINE), stack(neutral, HELD_COLUMNS)
     stretch, strip = divmod(task, strips)
     stop = min(count, (stretch + 1) * chunk)
     start = next_run(keys, stretch * chunk, stop)
@@ -226,7 +229,7 @@ def direct(
     MERGE: Any, WRAP: bool, SINGLE: bool, COPIES: bool, PADDED: bool, ACROSS: bool, LANES: int,
 ) -> None:  # fmt: skip
     """Merge the updates into the places that this task owns, in order."""
-    lanes = fitting(LANES)
+    lanes = fitting(LANES, MERGE)
     owner, strip = divmod(task, strips)
     low, high = (0, 1) if inner == 1 else (strip * width, min(inner, (strip + 1) * width))
     batch = new_batch(key, updates, owners, WRAP, SINGLE)
