@@ -16,7 +16,7 @@ from pathlib import Path
 
 from opsmith.bench import chart, record
 from opsmith.bench.cases import listed_cases
-from opsmith.bench.record import PASSING_RATIO, ratio
+from opsmith.bench.record import PASSING_RATIO, SMALL_CALL_US, ratio
 from opsmith.bench.report import figure
 
 ROOT = Path(__file__).parents[1]
@@ -158,7 +158,8 @@ def headline():
     return (
         f"{table(heading, rows)}\n\n"
         f"Of random calls, {gpu_share} on the GPU and {cpu_share} on the CPU run below "
-        f"{PASSING_RATIO}x the speed of PyTorch or\nNumPy, at worst {gpu_worst}x and {cpu_worst}x."
+        f"{PASSING_RATIO}x the speed of PyTorch or\nNumPy, at worst {gpu_worst}x and {cpu_worst}x. "
+        f"A CPU call that takes at most {SMALL_CALL_US} µs is not counted as slow."
     )
 
 
