@@ -17,6 +17,7 @@ from triton.runtime.interpreter import TensorHandle
 from warps import RUBBISH, Warps, block, data_of
 
 from opsmith.backends.gpu import compiler, launcher, ptx
+from opsmith.backends.gpu.kernels import rows
 from opsmith.backends.kernel import word_of
 from opsmith.core import dtypes
 from opsmith.core.errors import named
@@ -79,6 +80,20 @@ def splat(self, kind, scalar):
     return plain_splat(self, kind, TensorHandle(scalar.data, tl.int1) if is_truth else scalar)
 
 
+def checked_contiguity(block, lengths):
+    """The compiler may derive a thread's other addresses from its first, so a claim must hold."""
+    step = block.dtype.element_ty.primitive_bitwidth // 8 if block.dtype.is_ptr() else 1
+    for axis, length in enumerate(np.atleast_1d(lengths)):
+        runs = np.moveaxis(data_of(block), axis, -1).reshape(-1, int(length))
+        assert (np.diff(runs) == step).all(), "a kernel falsely claims contiguity"
+    return block
+
+
+def checked_multiple(block, factor):
+    assert not (data_of(block) % factor).any(), "a kernel falsely claims divisibility"
+    return block
+
+
 plain_splat = interpreter.InterpreterBuilder.create_splat
 interpreter.InterpreterBuilder.create_splat = splat
 masked_load = interpreter.InterpreterBuilder.create_masked_load
@@ -89,6 +104,7 @@ warps = Warps()
 for name in vars(Warps):
     if hasattr(ptx, name) and not name.startswith("_"):
         setattr(ptx, name, getattr(warps, name))
+rows.RUNS_DOWN = False  # its hint is false, and only serves a compiler
 interpreter._convert_float = convert_float
 interpreter.ScanOps.generic_scan = scan
 interpreter.ReduceOps.generic_reduce = reduce
@@ -113,6 +129,8 @@ def run_launch(launch, addresses):
     arguments = {name: map_leaves(argument, value) for name, value in launch.arguments.items()}
     patches = interpreter._patch_lang(run_launch)  # patches the modules that this file imports
     patches.set_attr(tl.tensor, "__index__", lambda self: int(self.handle.data.item()))
+    patches.set_attr(tl, "max_contiguous", checked_contiguity)
+    patches.set_attr(tl, "multiple_of", checked_multiple)
     builder.set_grid_dim(launch.grid, 1, 1)
     try:
         for number in range(launch.grid):

@@ -7,6 +7,9 @@ import triton.language as tl
 
 from opsmith.backends.gpu.language import Block, Const, divide, store, widen
 
+# Where it sees no contiguous axis, Triton 3.6 runs the lanes down the rows, and later ones along.
+RUNS_DOWN = tl.constexpr(triton.__version__.startswith("3.6."))
+
 
 @triton.constexpr_function
 def is_strided(steps: Any) -> bool:
@@ -21,8 +24,8 @@ def pointers_to(rows: Block, row: Block, columns: Block) -> Block:
         offsets += columns % rows[2][axis] * rows[3][axis]
         columns //= rows[2][axis]
     pointers = rows[0] + (offsets + columns * rows[3][len(rows[2])])
-    if len(pointers.shape) == 2 and is_strided(rows[3]):
-        # Triton would run lanes down the rows. With no alignment, this claim joins no loads.
+    if RUNS_DOWN and len(pointers.shape) == 2 and is_strided(rows[3]):
+        # This claim is false. With no alignment 3.6 only turns the lanes, but 3.9 relies on it.
         pointers = tl.multiple_of(tl.max_contiguous(pointers, [1, pointers.shape[1]]), [1, 1])
     return pointers
 
