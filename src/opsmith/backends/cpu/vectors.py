@@ -194,7 +194,7 @@ def first_true(mask: Any) -> Any:
     return Block(emit.zext(emit.cttz(bits, blocks.I1(0)), blocks.I64), INT64)
 
 
-def across(name: str, block: Any) -> Block:
+def across(name: str, block: Any) -> Any:
     function = f"llvm.vector.reduce.{name}.{block.suffix}"
     return Block(declared(function, block.value.type.element, block.value), block.dtype)
 
