@@ -55,7 +55,7 @@ def compile_for_h100(plan):
 if __name__ == "__main__":
     for name in sys.argv[1:]:
         compile_for_h100(plan_call(H100, *variants.CALLS[name](H100.cores))[0])
-        if name in variants.WIDE:
-            with mock.patch.object(dtypes, "NARROW_LIMIT", 0):
+        for limit in variants.NARROW_LIMITS if name in variants.WIDE else ():
+            with mock.patch.object(dtypes, "NARROW_LIMIT", limit):
                 compile_for_h100(plan_call(H100, *variants.CALLS[name](H100.cores))[0])
         print(name)

@@ -10,10 +10,12 @@ import torch
 import variants
 import variants_cpu
 from kinds import assert_matches, named, needs_gpu
+from planning import H100, plan_call
 from processes import ROOT, run_python
 
 import opsmith
 from opsmith.core import dtypes
+from opsmith.families.scan import gpu as scan_tiling
 from opsmith.families.shared.target import Target
 from opsmith.runtime import eager
 
@@ -27,14 +29,50 @@ def test_variant_matches_the_reference(device_kind, name):
     assert_matches(actual, getattr(reference, function)(*arguments), function)
 
 
+def check_with_new_plans(kind, name):
+    for function in eager.functions.values():
+        function.forget()
+    test_variant_matches_the_reference(kind, name)
+    for function in eager.functions.values():
+        function.forget()
+
+
 @pytest.mark.parametrize("name", variants.WIDE)
 def test_variant_with_64_bit_offsets(device_kind, name, monkeypatch):
     monkeypatch.setattr(dtypes, "NARROW_LIMIT", 0)
-    for function in eager.functions.values():
-        function.forget()
-    test_variant_matches_the_reference(device_kind, name)
-    for function in eager.functions.values():
-        function.forget()
+    check_with_new_plans(device_kind, name)
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", variants.WIDE)
+def test_variant_with_64_bit_offsets_and_32_bit_counters_on_a_gpu(name, monkeypatch):
+    monkeypatch.setattr(dtypes, "NARROW_LIMIT", variants.NARROW_LIMITS[1])
+    check_with_new_plans(named("cuda"), name)
+
+
+@pytest.mark.parametrize("tiles", [3, 70])
+@pytest.mark.parametrize(
+    "name", ["scan strips in turns", "scan product in turns", "scan product vector"]
+)
+def test_a_scan_in_short_turns(device_kind, name, tiles, monkeypatch):
+    in_turns = scan_tiling.in_turns
+    monkeypatch.setattr(scan_tiling, "in_turns", lambda *sizes: in_turns(*sizes[:2], tiles))
+    check_with_new_plans(device_kind, name)
+
+
+@pytest.mark.parametrize("function", ["cumsum", "cumprod"])
+@pytest.mark.parametrize("shape", [(1 << 30,), (1 << 24, 60), (1 << 15, 1 << 15), (600, 1 << 21)])
+def test_a_gpu_scan_needs_no_more_than_a_megabyte(function, shape):
+    plan, _ = plan_call(H100, function, np.broadcast_to(np.float16(1), shape))
+    assert plan.workspace_size <= 1 << 20
+
+
+@pytest.mark.parametrize(
+    ("rows", "n", "k"), [(1024, 50_257, 50), (256, 1 << 17, 2048), (64, 1 << 20, 1000)]
+)
+def test_a_gpu_top_k_needs_little_more_memory_than_pytorch(rows, n, k):
+    plan, _ = plan_call(H100, "top_k", np.empty((rows, n), np.float16), k)
+    assert plan.workspace_size <= rows * (n // 32 + 24 * k) + (1 << 20)
 
 
 @pytest.mark.parametrize("family", sorted({name.split()[0] for name in variants.CALLS}))
@@ -96,3 +134,9 @@ def test_a_hundred_repeats_on_a_gpu_give_the_same_bits(name):
 
     expected = bits()
     assert all(torch.equal(bits(), expected) for _ in range(100))
+
+
+@pytest.mark.parametrize("name", ["top_k sampling", "top_k many", "top_k own maxima"])
+def test_top_k_with_the_shared_memory_of_an_older_card(device_kind, name, monkeypatch):
+    monkeypatch.setattr(Target, "has_room", False)
+    check_with_new_plans(device_kind, name)

@@ -5,7 +5,7 @@ import functools
 from ctypes import byref, c_void_p
 from typing import Any
 
-MAX_DYNAMIC_SHARED_BYTES = 8  # a CUfunction_attribute
+MAX_DYNAMIC_SHARED_BYTES, PREFERRED_SHARED_PERCENT = 8, 9  # of CUfunction_attribute
 
 
 @functools.cache
@@ -50,11 +50,13 @@ def activate(device: int) -> None:
     call("cuCtxSetCurrent", context(device))
 
 
-def load(device: int, cubin: bytes, symbol: str, shared_bytes: int) -> int:
+def load(device: int, cubin: bytes, symbol: str, shared_bytes: int, percent: int | None) -> int:
     call("cuCtxPushCurrent_v2", context(device))
     try:
         function = create("cuModuleGetFunction", create("cuModuleLoadData", cubin), symbol.encode())
         call("cuFuncSetAttribute", function, MAX_DYNAMIC_SHARED_BYTES, shared_bytes)
+        if percent is not None:
+            call("cuFuncSetAttribute", function, PREFERRED_SHARED_PERCENT, percent)
     finally:
         create("cuCtxPopCurrent_v2")
     return function

@@ -89,14 +89,16 @@ def fetch_together(launches: Sequence[Launch], arch: str) -> None:
 
 
 @functools.cache
-def loaded(kernel: Kernel, arch: str, device: int) -> tuple[dict[str, Any], Any]:
+def loaded(
+    kernel: Kernel, arch: str, device: int, shared_percent: int | None
+) -> tuple[dict[str, Any], Any]:
     header, cubin = binary(kernel, arch)
-    return header, driver.load(device, cubin, header["symbol"], header["shared"])
+    return header, driver.load(device, cubin, header["symbol"], header["shared"], shared_percent)
 
 
 def pack(launch: Launch, arch: str, device: int) -> list[int]:
     """A launch as a step of the native runner."""
-    header, function = loaded(Kernel.of(launch, is_gpu=True), arch, device)
+    header, function = loaded(Kernel.of(launch, is_gpu=True), arch, device, launch.shared_percent)
     given = leaves(tuple(launch.arguments[name] for name in header["order"]))
     arguments = [value for value in given if not isinstance(value, Fixed)]
     arguments += [0] * (len(header["widths"]) - len(arguments))

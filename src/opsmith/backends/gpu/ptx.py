@@ -120,7 +120,9 @@ def large_allocation_text(size: int) -> str:
 @triton.jit
 def allocate_large(BYTES: Const) -> Block:
     """The same past that limit, once in a kernel. `compiler.build` adds it to Triton's memory."""
-    return tl.inline_asm_elementwise(large_allocation_text(BYTES), "=r", [], tl.int32, False, 1)
+    # A kernel of one warp needs little, and may have no memory of Triton's to add to.
+    TEXT: Const = allocation_text(BYTES) if BYTES <= 16 << 10 else large_allocation_text(BYTES)
+    return tl.inline_asm_elementwise(TEXT, "=r", [], tl.int32, False, 1)
 
 
 @triton.jit

@@ -19,6 +19,7 @@ class Scan:
     axis: int
     exclusive: bool = False
     reverse: bool = False
+    varies: bool = False  # its length follows a batch's, so on a GPU all short lines share a binary
 
     @or_general
     def tile(self, target: Target) -> Launches:

@@ -7,7 +7,15 @@ from opsmith.core.view import View
 from opsmith.families.map import copy, zeroed
 from opsmith.families.scan import Scan
 from opsmith.families.shared.launch import Fixed, Launches, launch
-from opsmith.families.shared.sizes import cdiv, multiple, power_of_two, stride, unit, vector_items
+from opsmith.families.shared.sizes import (
+    SPARE_BYTES,
+    cdiv,
+    multiple,
+    power_of_two,
+    stride,
+    unit,
+    vector_items,
+)
 from opsmith.families.shared.target import Target
 
 # Items in a tile. Short lines share one; a line longer than the longest is cut into a chain, whose
@@ -28,7 +36,8 @@ class Tile(NamedTuple):
 
 def tile_for(scan: Scan, x: View, is_ragged: bool, target: Target) -> Tile:
     _, n, inner = x.shape
-    size, length, registers = x.dtype.itemsize, max(2, power_of_two(n)), None
+    size, registers = x.dtype.itemsize, None
+    length = max(SHORT_TILE if scan.varies else 2, power_of_two(n))
     weight = max(1, size // 4) * (2 if scan.multiplies_floats else 1)  # registers for an item
     most = LONG_TILE if inner == 1 and not scan.multiplies_floats else LONG_TILE // weight
     if is_ragged and n <= (8 if size < 4 else 1) * LONG_TILE and x.size > target.cores * LONG_TILE:
@@ -48,7 +57,17 @@ def tile_for(scan: Scan, x: View, is_ragged: bool, target: Target) -> Tile:
     planes = max(1, packed // (items * columns))
     per_thread = CHAINED_PER_THREAD // weight if n > items else PER_THREAD
     warps = min(max(4, planes * items * columns // (32 * per_thread)), 8)
+    if size == 8 and inner == 1 and warps == 8 and n > items:
+        registers = 128  # or a program is alone on its core, which then idles while it waits
     return Tile(planes, items, columns, warps, registers)
+
+
+def in_turns(strips: int, count: int, most: int) -> list[tuple[int, int]]:
+    """Each launch's first tile and number of tiles: whole strips, or else parts of one."""
+    whole, step = (strips * count, count) if count <= most else (count, 1)
+    each = cdiv(whole // step, cdiv(whole // step, most // step)) * step
+    starts = range(0, strips * count, whole)
+    return [(at + i, min(each, whole - i)) for at in starts for i in range(0, whole, each)]
 
 
 def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
@@ -56,8 +75,9 @@ def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
     if n == 1 and not scan.exclusive:
         yield from copy(x, out).tile(target)
         return
-    size, vector = x.dtype.itemsize, vector_items(x)
-    is_ragged = inner == 1 and not (x.aligned and x.strides[1] == 1 and n % vector == 0)
+    size, vector = x.dtype.itemsize, 1 if scan.varies else vector_items(x)
+    has_vectors = x.aligned and x.strides[1] == 1 and n % vector == 0 and not scan.varies
+    is_ragged = inner == 1 and not has_vectors
     if is_ragged:  # without wide loads, neighbouring items must go to neighbouring lanes
         x, out = x.unaligned(), out.unaligned()
     planes, items, columns, warps, registers = tile_for(scan, x, is_ragged, target)
@@ -65,13 +85,18 @@ def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
 
     # Every lane of a warp, or every thread, must watch a link of its own: see `collect`.
     fan = 32 if columns == 1 else max(16, 32 * warps // columns)
+    words = max(1, size // 4) + scan.multiplies_floats  # of a value and its exponent
+    most_tiles = SPARE_BYTES // (8 * words * columns) * (fan - 1) // fan
+    shares, length = [(0, strips * count)], count
     chain = ahead = None
     if count > 1:
-        chain_words = (count + count // (fan - 1)) * columns
-        # Up to two words for a value, and one more for an exponent.
-        words = 3 if scan.multiplies_floats else max(1, size // 4)
-        links = yield from zeroed([words, strips * chain_words], INT64, target)
-        chain = (links, links.shape[1], chain_words)
+        shares = in_turns(strips, count, most_tiles)
+        length = min(count, shares[0][1])
+        chain_words = (length + length // (fan - 1)) * columns
+        handed_on = 2 * columns
+        plane = shares[0][1] // length * chain_words + handed_on
+        links = yield from zeroed([words, plane], INT64, target)
+        chain = (links, plane, chain_words)
         if x.size * size > 4 * AHEAD_BYTES:
             ahead = AHEAD_BYTES // (items * columns * size)
 
@@ -81,23 +106,25 @@ def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
         along = Fixed(-1) if step == -1 else stride(step, vector)
         return view, multiple(first, vector), along, across
 
-    yield launch(
-        "scan.tiles",
-        strips * count,
-        warps=warps,
-        registers=registers,
-        out=strides(out)[:3],
-        x=strides(x),
-        outer=outer,
-        n=multiple(n, vector) if inner == 1 else n,
-        inner=multiple(inner, vector) if inner > 1 else Fixed(1),
-        count=unit(count),
-        chain=chain,
-        ahead=ahead,
-        SCALED=scan.multiplies_floats,
-        PLANES=planes,
-        ITEMS=items,
-        COLUMNS=columns,
-        FAN=fan,
-        **scan.arithmetic(target),
-    )
+    for turn, (first, tiles) in enumerate(shares, 1):
+        yield launch(
+            "scan.tiles",
+            tiles,
+            warps=warps,
+            registers=registers,
+            out=strides(out)[:3],
+            x=strides(x),
+            outer=outer,
+            n=multiple(n, vector) if inner == 1 else n,
+            inner=multiple(inner, vector) if inner > 1 else Fixed(1),
+            count=unit(count),
+            chain=chain,
+            part=(first, turn, length) if len(shares) > 1 else None,
+            ahead=ahead,
+            SCALED=scan.multiplies_floats,
+            PLANES=planes,
+            ITEMS=items,
+            COLUMNS=columns,
+            FAN=fan,
+            **scan.arithmetic(target),
+        )

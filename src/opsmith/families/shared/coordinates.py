@@ -12,7 +12,7 @@ from opsmith.core.spec import Shape, dense_strides
 from opsmith.core.view import View
 from opsmith.families.map import grouped
 from opsmith.families.shared.launch import Fixed, Guard, Launch, Launches, launch
-from opsmith.families.shared.sizes import cdiv, multiple, stride, unit
+from opsmith.families.shared.sizes import cdiv, stride, unit
 from opsmith.families.shared.target import Target
 
 BLOCK = 512
@@ -79,16 +79,19 @@ class Coordinates:
         }
 
     def listed(self, target: Target) -> Generator[Launch, None, dict[str, Any]]:
-        """The arguments of a kernel that reads the points in order and numbers their places."""
+        """The arguments of a kernel that reads the points in order and numbers their places.
+
+        It reads them singly, so that a batch with another number of them needs no other binary.
+        """
         view = yield from grouped(self.view, target, self.view.ndim - 1)
-        arguments = replace(self, view=view).arguments(dense_strides(self.bounds))
+        arguments = replace(self, view=view.unaligned()).arguments(dense_strides(self.bounds))
         return {**arguments, "index_step": unit(view.strides[0]), "WRAP": self.wrap}
 
     def locate(self, target: Target) -> Generator[Launch, None, View]:
         """Check every point and give the number of its place, or `places` if it is dropped."""
         keys = View.new([self.count], counter_for(self.places))
         points = yield from self.listed(target)
-        yield self.locating(target, keys=keys, **points)
+        yield self.locating(target, keys=keys.unaligned(), **points)
         return keys
 
     def locating(self, target: Target, **arguments: Any) -> Launch:
@@ -96,9 +99,8 @@ class Coordinates:
         sizes: dict[str, Any] = {"chunk": chunk}
         if target.is_gpu:
             grid, sizes = cdiv(self.count, BLOCK), {"BLOCK": BLOCK}
-        count = multiple(self.count, 4)
         return launch(
-            "coordinates.locate", grid, count=count, places=self.places, **sizes, **arguments
+            "coordinates.locate", grid, count=self.count, places=self.places, **sizes, **arguments
         )
 
     def check(self, target: Target) -> Launches:

@@ -63,6 +63,7 @@ class Launch:
     warps: int
     registers: int | None  # the most that a GPU thread may use
     only_checked: bool = False  # a GPU call leaves it out, except inside `checked()`
+    shared_percent: int | None = None  # of a GPU core's cache, to be set aside as shared memory
 
     @property
     def guard(self) -> Guard | None:
@@ -74,13 +75,13 @@ Launches: TypeAlias = Iterator[Launch]
 
 
 def launch(kernel: str, grid: int, /, **arguments: Any) -> Launch:
-    """Describe a launch. For a GPU, `warps` and `registers` size a program.
+    """Describe a launch. For a GPU, `warps`, `registers` and `shared_percent` size a program.
 
     Views, integers, constants, tables, guards and tuples of them arrive at run time. Arguments
     with upper-case names, and all other values, are compiled into the kernel.
     """
     warps, registers = arguments.pop("warps", 4), arguments.pop("registers", None)
-    only_checked = arguments.pop("only_checked", False)
+    options = arguments.pop("only_checked", False), arguments.pop("shared_percent", None)
 
     def classify(value: Any) -> Any:
         if isinstance(value, tuple):
@@ -99,7 +100,7 @@ def launch(kernel: str, grid: int, /, **arguments: Any) -> Launch:
     }
     widest = max(map(reach, leaves(tuple(bound.values()))))
     integer = counter_for(widest)
-    return Launch(kernel, grid, MappingProxyType(bound), integer, warps, registers, only_checked)
+    return Launch(kernel, grid, MappingProxyType(bound), integer, warps, registers, *options)
 
 
 def fault_error(launches: Sequence[Launch], record: bytes) -> Exception:

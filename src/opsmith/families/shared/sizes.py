@@ -7,6 +7,8 @@ from opsmith.families.shared.launch import Fixed, Multiple
 
 # About what the L2 cache of a large GPU keeps from one kernel to the next.
 GPU_CACHE_BYTES = 1 << 25
+# A GPU's tilings aim at a workspace of just under a megabyte, and so much more for each index.
+SPARE_BYTES, BYTES_PER_INDEX = 15 << 16, 24
 
 
 def cdiv(a: int, b: int) -> int:

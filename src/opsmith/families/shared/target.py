@@ -41,6 +41,11 @@ class Target:
     def is_gpu(self) -> bool:
         return self.arch != "cpu"
 
+    @property
+    def has_room(self) -> bool:
+        """Whether a GPU program can have 200 KB of shared memory. Some cards give 64 KB."""
+        return self.arch == "sm_90"
+
     def threads_for(self, items: int, item_bytes: int) -> int:
         """How many CPU threads to plan for, where splitting the work adds to it."""
         return max(1, min(self.cores, items, items * item_bytes // WAKING_BYTES))

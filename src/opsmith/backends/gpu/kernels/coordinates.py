@@ -54,6 +54,17 @@ def check(points: Block, is_bad: Block, axes: Block, fault: Block, WRAP: Const) 
 
 
 @triton.jit
+def has_bad_point(
+    bad_point: Block, index: Block, index_step: Block, axes: Block, fault: Block, WRAP: Const
+) -> Block:
+    """For programs that all read every point: the first reports, and none may write anything."""
+    is_bad = tl.max(bad_point) >= 0
+    if is_bad & (tl.program_id(0) == 0):
+        check(index + bad_point * index_step, bad_point >= 0, axes, fault, WRAP)
+    return is_bad
+
+
+@triton.jit
 def scrambled(x: Block) -> Block:
     """A hash of 16 bits."""
     return (x.to(tl.uint32) * (GOLDEN >> 32) >> 16).to(tl.int32)

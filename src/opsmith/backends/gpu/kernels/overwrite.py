@@ -6,7 +6,13 @@ import triton.language as tl
 from opsmith.backends.gpu import ptx
 from opsmith.backends.gpu.kernels.buckets import cell_of, key_of, visit_bucket
 from opsmith.backends.gpu.kernels.cells import clear
-from opsmith.backends.gpu.kernels.coordinates import GOLDEN, check, last_alike, resolve
+from opsmith.backends.gpu.kernels.coordinates import (
+    GOLDEN,
+    check,
+    has_bad_point,
+    last_alike,
+    resolve,
+)
 from opsmith.backends.gpu.kernels.rows import pointers_to, tile_of
 from opsmith.backends.gpu.language import Block, Const, divide, program, store
 
@@ -32,10 +38,7 @@ def dealt(
         ptx.raise_to(lasts + 4 * slot.to(tl.int32), j.to(tl.int32), is_mine)
         bad_point = tl.where(is_bad, j, bad_point)
     tl.debug_barrier()
-    if tl.max(bad_point) >= 0:
-        # Every program sees the bad point, so none writes anything.
-        if tl.program_id(0) == 0:
-            check(index + bad_point * index_step, bad_point >= 0, axes, fault, WRAP)
+    if has_bad_point(bad_point, index, index_step, axes, fault, WRAP):
         return
 
     length = 0

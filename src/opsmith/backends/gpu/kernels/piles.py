@@ -1,8 +1,9 @@
-"""Mid-sized sums of rows, in two launches where a whole sort would take a dozen.
+"""Sums of rows, in one or two launches where a whole sort would take a dozen.
 
 `deal` orders each chunk of the points by bucket, as `buckets.deal` does, but in a way that timing
 cannot change. `collect` piles up one bucket's points in shared memory, a tile at a time, sorts the
-pile by place and adds each run to the output.
+pile by place and adds each run to the output. With few points, `sift` needs no dealing: each
+program looks through all of them for its bucket's.
 """
 
 import triton
@@ -10,9 +11,9 @@ import triton.language as tl
 
 from opsmith.backends.gpu import ptx
 from opsmith.backends.gpu.kernels.buckets import bucket_and_slot, key_of
-from opsmith.backends.gpu.kernels.coordinates import check, resolve
+from opsmith.backends.gpu.kernels.coordinates import check, has_bad_point, resolve
 from opsmith.backends.gpu.kernels.rows import pointers_to, read, write
-from opsmith.backends.gpu.kernels.runs import segmented
+from opsmith.backends.gpu.kernels.runs import join_pieces
 from opsmith.backends.gpu.kernels.sort import (
     exchange,
     rank_digits,
@@ -26,6 +27,7 @@ from opsmith.families.shared.combiners import maximum
 # Stretches of one place's rows that `deal` sums ahead, and the rows that it has in flight.
 SHORTEST, LONGEST, IN_FLIGHT = tl.constexpr(4), tl.constexpr(32), tl.constexpr(16)
 LEEWAY = tl.constexpr(16)  # by which a share exceeds twice the mean before it counts as busy
+SIFTED = tl.constexpr(8)  # points that a thread has in flight
 LARGER = compiled(maximum)
 
 
@@ -36,7 +38,8 @@ def entry(table: Block, i: Block, n: Block) -> Block:
     return tl.where(is_inside, ptx.load(table + 4 * tl.where(is_inside, i, 0), tl.int32), -1)
 
 
-@triton.jit
+# Triton's compile time grows with the square of a function's length.
+@triton.jit(noinline=True)
 def sum_stretches(
     sums: Block, updates: Block, keys: Block, order: Block, origin: Block, inner: Block,
     neutral: Block, CHUNK: Const, SUMS: Const, PIECES: Const, COLUMNS: Const,
@@ -125,16 +128,17 @@ def deal(
     check(index + bad_point * index_step, bad_point >= 0, axes, fault, WRAP)
 
 
-@triton.jit
+@triton.jit(noinline=True)
 def add_runs(
     out: Block, updates: Block, sums: Block, keys: Block, order: Block, n: Block, inner: Block,
-    columns: Block, neutral: Block, COMBINE: Const, MERGE: Const, PIECES: Const, BATCH: Const,
+    strip: Block, neutral: Block, COMBINE: Const, MERGE: Const, PIECES: Const, COLUMNS: Const,
+    BATCH: Const,
 ) -> None:  # fmt: skip
-    """Threads keep to their columns and walk a piece of the pile. A scan then joins the pieces."""
+    """Threads keep to their columns and walk a piece of the pile."""
     piece, length = tl.arange(0, PIECES)[:, None], (n + PIECES - 1) // PIECES
-    start, wanted = piece * length, columns < inner
-    before, first = entry(keys, start - 1, n), entry(keys, start, n)
-    total = tl.full((PIECES, columns.shape[1]), neutral, neutral.dtype)
+    start, columns = piece * length, strip * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    before, first, wanted = entry(keys, start - 1, n), entry(keys, start, n), columns < inner
+    total = tl.full((PIECES, COLUMNS), neutral, neutral.dtype)
     head, key = total, first
     for done in range(0, length, BATCH):
         batch: Block = ()
@@ -142,8 +146,9 @@ def add_runs(
             live = (done + b < length) & (key >= 0) & wanted
             following = tl.where(done + b < length, entry(keys, start + done + b + 1, n), key)
             row = entry(order, start + done + b, n).to(columns.dtype)
-            summed = sums + (~row * inner + columns)
-            sources = tl.where(row < 0, summed, pointers_to(updates, row, columns))
+            sources = pointers_to(updates, row, columns)
+            if sums is not None:
+                sources = tl.where(row < 0, sums + (~row * inner + columns), sources)
             item = tl.load(sources, live, neutral)
             ends = live & (key != following)
             held = read(out, key.to(columns.dtype), columns, ends & (key != before), neutral)
@@ -156,11 +161,35 @@ def add_runs(
             tl.store(goals, MERGE(held, total), ends & (place != before))
             head = tl.where(ends & (place == before), total, head)
             total = tl.where(ends, neutral, total)
-    restarts = tl.broadcast_to((key != before).to(tl.int32), total.shape)
-    carried, _ = tl.associative_scan((total, restarts), 0, segmented(COMBINE))
-    carry = tl.gather(carried, tl.broadcast_to(tl.maximum(piece - 1, 0), total.shape), 0)
+    head, _ = join_pieces(head, total, key != before, neutral, COMBINE)
     has_head = (before >= 0) & (first == before) & (key != before) & wanted
-    write(out, out, before.to(columns.dtype), columns, has_head, COMBINE(carry, head), MERGE)
+    write(out, out, before.to(columns.dtype), columns, has_head, head, MERGE)
+
+
+@triton.jit
+def sort_pile(
+    room: Block, slots: Block, rows: Block, bucket: Block, bits: Block, width: Block,
+    DIGIT_BITS: Const,
+) -> Block:  # fmt: skip
+    """Leave the rows in `room` in the order of their slots. Gives the address of their places."""
+    THREADS: Const = slots[0].shape[0]
+    keys, local = room + 4 * THREADS * len(slots), warp_order(THREADS, len(slots))
+    slots, _ = sort_tile(room, slots, rows, ptx.highest_bit(width - 1 | 1) + 1, DIGIT_BITS)
+    for i in tl.static_range(len(slots)):
+        key = key_of(bucket.to(tl.int32), slots[i], bits.to(tl.int32), 0)
+        ptx.store(keys + 4 * (local + 32 * i), key, True)
+    tl.debug_barrier()
+    return keys
+
+
+@triton.jit
+def bisect(ends: Block, number: Block, BITS: Const) -> Block:
+    """How many of the rising words of `ends` are at most `number`."""
+    passed = number * 0
+    for bit in tl.static_range(BITS - 1, -1, -1):
+        is_past = ptx.load(ends + 4 * (passed + (1 << bit) - 1), tl.int32) <= number
+        passed += tl.where(is_past, 1 << bit, 0)
+    return passed
 
 
 @triton.jit
@@ -172,7 +201,7 @@ def collect(
 ) -> None:  # fmt: skip
     """A program takes a bucket, and finds each point's chunk by bisecting the shares' ends."""
     TILE: Const = THREADS * ITEMS
-    bucket, columns = program(chunks), tl.arange(0, COLUMNS)[None, :].to(chunks.dtype)
+    bucket = program(chunks)
     each, local = tl.arange(0, 1 << CHUNK_BITS), warp_order(THREADS, ITEMS)
     share = tl.load(shares + (each << bits) + bucket, each < chunks, 0)
     running, stops = tl.cumsum(share >> 16, 0), (share & 0xFFFF) + (share >> 16)
@@ -186,21 +215,66 @@ def collect(
         slots: Block = ()
         rows: Block = ()
         for i in tl.static_range(ITEMS):
-            number, chunk = first + local + 32 * i, local * 0
-            for bit in tl.static_range(CHUNK_BITS - 1, -1, -1):
-                is_past = ptx.load(ends + 4 * (chunk + (1 << bit) - 1), tl.int32) <= number
-                chunk += tl.where(is_past, 1 << bit, 0)
+            number = first + local + 32 * i
+            chunk = bisect(ends, number, CHUNK_BITS)
             at = number + ptx.load(shifts + 4 * chunk, tl.int32)
             word = tl.load(words + at, number < total, (width - 1) * 2 * CHUNK)
             row = word & CHUNK - 1
             slots += (word // (2 * CHUNK),)
             rows += (tl.where(word & CHUNK == 0, chunk * CHUNK + row, ~(chunk * SUMS + row)),)
-        slots, _ = sort_tile(room, slots, rows, ptx.highest_bit(width - 1 | 1) + 1, DIGIT_BITS)
-        for i in tl.static_range(ITEMS):
-            key = key_of(bucket.to(tl.int32), slots[i], bits.to(tl.int32), 0)
-            ptx.store(room + 4 * (TILE + local + 32 * i), key, True)
-        tl.debug_barrier()
+        keys = sort_pile(room, slots, rows, bucket, bits, width, DIGIT_BITS)
         add_runs(
-            out, updates, sums, room + 4 * TILE, room, tl.minimum(total - first, TILE), inner,
-            columns, neutral, COMBINE, MERGE, PIECES, BATCH,
+            out, updates, sums, keys, room, tl.minimum(total - first, TILE), inner, bucket * 0,
+            neutral, COMBINE, MERGE, PIECES, COLUMNS, BATCH,
+        )  # fmt: skip
+
+
+@triton.jit
+def sift(
+    out: Block, updates: Block, index: Block, index_step: Block, axes: Block, fault: Block,
+    count: Block, inner: Block, bits: Block, width: Block, neutral: Block, COMBINE: Const,
+    MERGE: Const, WRAP: Const, THREADS: Const, ITEMS: Const, PIECES: Const, COLUMNS: Const,
+    BATCH: Const, DIGIT_BITS: Const,
+) -> None:  # fmt: skip
+    """A program takes a strip of one bucket's rows. A thread has a bit for each of 64 points."""
+    TILE: Const = THREADS * ITEMS
+    ptx.declare_vote()
+    bits, width, thread = bits.to(tl.int32), width.to(tl.int32), tl.arange(0, THREADS)
+    bucket, strip = tl.program_id(0) & (1 << bits) - 1, program(count) >> bits
+    own, found = tl.zeros((THREADS,), tl.int64), thread * 0
+    bad_point = tl.full((THREADS,), -1, count.dtype)
+    for start in range(0, count, SIFTED * THREADS):
+        batch = thread * 0
+        for b in tl.static_range(SIFTED):
+            j = start + b * THREADS + thread
+            place, live, is_bad = resolve(index + j * index_step, j < count, axes, WRAP)
+            is_mine = live & (bucket_and_slot(place.to(tl.int32), bits, 0)[0] == bucket)
+            batch, bad_point = batch | tl.where(is_mine, 1 << b, 0), tl.where(is_bad, j, bad_point)
+        own, found = own | batch.to(tl.int64) << start // THREADS, found + ptx.count_bits(batch)
+    if has_bad_point(bad_point, index, index_step, axes, fault, WRAP):
+        return
+
+    room = ptx.allocate(max(8 * TILE, THREADS // 8 << DIGIT_BITS))
+    rank, total, local = tl.cumsum(found, 0) - found, tl.sum(found), warp_order(THREADS, ITEMS)
+    for first in range(0, total, TILE):
+        tl.debug_barrier()
+        while ptx.any_in_warp((own != 0) & (rank < first + TILE)):
+            has_more, bit = (own != 0) & (rank < first + TILE), ptx.highest_bit(own)
+            ptx.store(room + 4 * (rank - first), bit * THREADS + thread, has_more)
+            own, rank = own ^ has_more.to(tl.int64) << (bit & 63), rank + has_more
+        tl.debug_barrier()
+        slots: Block = ()
+        rows: Block = ()
+        for i in tl.static_range(ITEMS):
+            row, exists = (
+                ptx.load(room + 4 * (local + 32 * i), tl.int32),
+                local + 32 * i < total - first,
+            )
+            key = resolve(index + row.to(count.dtype) * index_step, exists, axes, WRAP)[0]
+            slots += (tl.where(exists, bucket_and_slot(key.to(tl.int32), bits, 0)[1], width - 1),)
+            rows += (row,)
+        keys = sort_pile(room, slots, rows, bucket, bits, width, DIGIT_BITS)
+        add_runs(
+            out, updates, None, keys, room, tl.minimum(total - first, TILE), inner, strip, neutral,
+            COMBINE, MERGE, PIECES, COLUMNS, BATCH,
         )  # fmt: skip

@@ -31,21 +31,43 @@ def segmented(formula: Any) -> Any:
 
 
 @triton.jit
+def join_pieces(
+    heads: Block, tails: Block, restarts: Block, neutral: Block, COMBINE: Const
+) -> Block:
+    """Extend the runs that reach a piece from those before it.
+
+    A head is the end of a run that began earlier, and a tail is the run still open at the piece's
+    end. A piece `restarts` unless one run both enters and leaves it.
+    """
+    PIECES: Const = tails.shape[0]
+    if PIECES > 1:
+        piece = tl.broadcast_to(tl.arange(0, PIECES)[:, None], tails.shape)
+        restarts = tl.broadcast_to(restarts.to(tl.int32), tails.shape)
+        tails, _ = tl.associative_scan((tails, restarts), 0, segmented(COMBINE))
+        earlier = tl.gather(tails, tl.maximum(piece - 1, 0), 0)
+        heads = COMBINE(tl.where(piece > 0, earlier, neutral), heads)
+    return heads, tails
+
+
+@triton.jit
 def key_at(keys: Block, j: Block, count: Block, places: Block) -> Block:
     return tl.load(keys + j, (j >= 0) & (j < count), places)
 
 
 @triton.jit
 def hand_on(
-    next_keys: Block, chunk: Block, live: Block, places: Block, before: Block, first: Block,
-    last: Block, after: Block,
-) -> Block:  # fmt: skip
-    """Write a chunk's two keys for the next level, and tell which of its ends a run crosses."""
-    crosses_start = (first == before) & (first < places)
-    crosses_end = (last == after) & (last < places)
-    tl.store(next_keys + 2 * chunk - 1, tl.where(crosses_start, first, places), live & (chunk > 0))
-    tl.store(next_keys + 2 * chunk, tl.where(crosses_end, last, places), live)
-    return crosses_start, crosses_end
+    partials: Block, keys: Block, chunk: Block, length: Block, count: Block, places: Block,
+    inner: Block, columns: Block, neutral: Block,
+) -> None:  # fmt: skip
+    """Write a chunk's two keys for the next level. A run that spans it counts only at its end."""
+    start, stop = chunk * length, (chunk + 1) * length
+    before, first = key_at(keys, start - 1, count, places), key_at(keys, start, count, places)
+    last, after = key_at(keys, stop - 1, count, places), key_at(keys, stop, count, places)
+    tl.store(partials[0] + 2 * chunk - 1, tl.where(first == before, first, places), chunk > 0)
+    tl.store(partials[0] + 2 * chunk, tl.where(last == after, last, places))
+    is_spanned = (before == after) & (before < places)
+    entry = partials[1] + ((2 * chunk - 1) * inner + columns)
+    tl.store(entry, neutral, is_spanned & (columns < inner))
 
 
 @triton.jit
@@ -80,20 +102,33 @@ def fetch(
 @triton.jit
 def walk(
     out: Block, base: Block, updates: Block, keys: Block, order: Block, partials: Block,
-    marks: Block, count: Block, places: Block, inner: Block, length: Block, neutral: Block,
-    COMBINE: Const, MERGE: Const, CHUNKS: Const, COLUMNS: Const, BATCH: Const,
+    marks: Block, count: Block, places: Block, inner: Block, length: Block, chunks: Block,
+    neutral: Block, COMBINE: Const, MERGE: Const, PIECES: Const, COLUMNS: Const, BATCH: Const,
 ) -> None:  # fmt: skip
-    """For wide rows: threads keep to their columns and walk a chunk, a batch of rows at a time."""
-    block, columns = tile_of(program(count), inner, COLUMNS)
-    chunk = (block * CHUNKS + tl.arange(0, CHUNKS))[:, None]
-    start, wanted = chunk * length, columns < inner
+    """For wide rows: threads keep to their columns and walk a piece of `length` rows of a chunk.
+
+    With the number of `chunks`, neighbouring programs share columns instead of rows.
+    """
+    number = program(count)
+    if chunks is not None:
+        number = number % chunks * ((inner + COLUMNS - 1) // COLUMNS) + number // chunks
+    chunk, columns = tile_of(number, inner, COLUMNS)
+    piece = tl.arange(0, PIECES)[:, None]
+    start, wanted = (chunk * PIECES + piece) * length, columns < inner
     before, first = key_at(keys, start - 1, count, places), key_at(keys, start, count, places)
-    last = key_at(keys, start + length - 1, count, places)
-    total = tl.full((CHUNKS, COLUMNS), neutral, neutral.dtype)
+    total = tl.full((PIECES, COLUMNS), neutral, neutral.dtype)
     head = total
-    batch, rows = batch_at(keys, order, start, first, count, places, BATCH)
-    items = fetch(updates, base, batch, rows, columns, wanted, places)
-    for done in range(BATCH, length + 1, BATCH):
+    # The first round has only unused entries. Loads before the loop would double the compile time.
+    batch: Block = ()
+    items: Block = ()
+    for _ in tl.static_range(BATCH):
+        batch += (first * 0 + places.to(first.dtype),)
+        items += (tl.zeros(total.shape, updates[0].dtype.element_ty),)
+    batch += (first,)
+    if base is not None:
+        for _ in tl.static_range(BATCH):
+            items += (tl.zeros(total.shape, base[0].dtype.element_ty),)
+    for done in range(0, length + 1, BATCH):
         following, rows = batch_at(keys, order, start + done, batch[BATCH], count, places, BATCH)
         for j in tl.static_range(BATCH):
             total = COMBINE(total, items[j].to(neutral.dtype))
@@ -108,14 +143,17 @@ def walk(
         # Loads end the loop, or the assembler would put each next to its use, one in flight.
         batch = following
         items = fetch(updates, base, batch, rows, columns, wanted & (done < length), places)
+
+    after = batch[0]
+    head, total = join_pieces(head, total, after != before, neutral, COMBINE)
+    has_head = wanted & (before < places) & (first == before) & (after != before)
+    is_partial = before == key_at(keys, chunk * PIECES * length - 1, count, places)
+    write(out, base, before, columns, has_head & ~is_partial, head, MERGE)
     if partials is not None:
-        crosses_start, crosses_end = hand_on(
-            partials[0], chunk, start < count, places, before, first, last, batch[0]
-        )
-        # A run that crosses both ends never ended, so its head is still neutral.
-        entries = partials[1] + (2 * chunk * inner + columns)
-        tl.store(entries - inner, head, wanted & crosses_start)
-        tl.store(entries, total, wanted & crosses_end)
+        entries = tl.broadcast_to(partials[1] + (2 * chunk * inner + columns), total.shape)
+        tl.store(entries - inner, head, has_head & is_partial)
+        tl.store(entries, total, wanted & (piece == PIECES - 1))
+        hand_on(partials, keys, chunk, PIECES * length, count, places, inner, columns, neutral)
 
 
 @triton.jit
@@ -130,7 +168,6 @@ def scan(
     j = start + tl.arange(0, ROWS)[:, None]
     key, following = key_at(keys, j, count, places), key_at(keys, j + 1, count, places)
     before = key_at(keys, start - 1, count, places)
-    after = key_at(keys, start + ROWS, count, places)
     if tl.min(key) < places:
         is_real = (key < places) & (columns < inner)
         rows = j if order is None else tl.load(order + j, j < count)
@@ -150,15 +187,7 @@ def scan(
             entry = 2 * chunk - ends.to(tl.int32)
             tl.store(partials[1] + (entry * inner + columns), totals, is_real & is_partial)
     if partials is not None:
-        first = key_at(keys, start, count, places)
-        last = key_at(keys, start + ROWS - 1, count, places)
-        hand_on(partials[0], chunk, start < count, places, before, first, last, after)
-        is_spanned = (before == after) & (first == last) & (first == before) & (first < places)
-        tl.store(
-            partials[1] + ((2 * chunk - 1) * inner + columns),
-            neutral,
-            is_spanned & (columns < inner),
-        )
+        hand_on(partials, keys, chunk, ROWS, count, places, inner, columns, neutral)
 
 
 @triton.jit

@@ -81,6 +81,22 @@ def exchange(room: Block, items: Block, slots: Block, local: Block) -> Block:
 
 
 @triton.jit
+def rank_in_warp(
+    room: Block, key: Block, shift: Block, mask: Block, lane: Block, counters: Block, BITS: Const
+) -> Block:
+    """Count a key. Gives its counter's number and, in the low half, the count before it."""
+    digit = (key >> shift & mask).to(tl.int32)
+    same = ptx.peers(digit, BITS)
+    before = ptx.count_bits(same & ((1 << lane) - 1))
+    counter = counters + digit
+    ptx.sync_warp()
+    seen = ptx.load(room + 4 * counter, tl.int32)
+    ptx.sync_warp()
+    ptx.store(room + 4 * counter, seen + ptx.count_bits(same), before == 0)
+    return (counter << 16) + seen + before
+
+
+@triton.jit
 def rank_digits(
     room: Block, keys: Block, shift: Block, mask: Block, BITS: Const, THREADS: Const
 ) -> Block:
@@ -91,19 +107,11 @@ def rank_digits(
     BINS: Const = 1 << BITS
     WARPS: Const = THREADS // 32
     lane, warp = tl.arange(0, THREADS) % 32, tl.arange(0, THREADS) // 32
-    for j in tl.static_range(BINS // 32):
-        ptx.store(room + 4 * (warp * BINS + 32 * j + lane), lane * 0, True)
+    for first in range(0, BINS, 32):
+        ptx.store(room + 4 * (warp * BINS + first + lane), lane * 0, True)
     ranks: Block = ()
     for j in tl.static_range(len(keys)):
-        digit = (keys[j] >> shift & mask).to(tl.int32)
-        same = ptx.peers(digit, BITS)
-        before = ptx.count_bits(same & ((1 << lane) - 1))
-        counter = warp * BINS + digit
-        ptx.sync_warp()
-        seen = ptx.load(room + 4 * counter, tl.int32)
-        ptx.sync_warp()
-        ptx.store(room + 4 * counter, seen + ptx.count_bits(same), before == 0)
-        ranks += ((counter << 16) + seen + before,)  # one register for both
+        ranks += (rank_in_warp(room, keys[j], shift, mask, lane, warp * BINS, BITS),)
     tl.debug_barrier()
 
     # Turn each warp's count of a digit into the slot where its first such key goes.

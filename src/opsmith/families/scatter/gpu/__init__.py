@@ -7,12 +7,13 @@ from opsmith.families.scatter.gpu.arguments import columns_of, empty_result, wri
 from opsmith.families.scatter.gpu.runs import by_runs
 from opsmith.families.shared.combiners import PRODUCT, SUM, WIDE_PRODUCT
 from opsmith.families.shared.launch import Launches, launch
-from opsmith.families.shared.sizes import cdiv, multiple
+from opsmith.families.shared.sizes import cdiv
 from opsmith.families.shared.target import Target
 
 # Searching reads every point once per program. Within these limits it beats the launches of a sort.
 MOST_SEARCHED, MOST_SEARCHERS, MOST_POINTS = 1 << 24, 1 << 13, 1 << 13
 QUICKLY_SEARCHED = 1 << 19  # and within this one, every other variant
+SOONER_SEARCHED = 1 << 21  # and within this one, sifting
 SEARCH_TILE = 2048
 NARROW_STRIP = 32
 SAFELY_REREAD = 1 << 14  # items that tables take in good time however they are spread
@@ -36,15 +37,21 @@ def tile(scatter: Scatter, target: Target) -> Launches:
     if combiner in (PRODUCT, WIDE_PRODUCT) and dtype in FLOATS:
         # Only this variant multiplies neighbours. Every other factor of 4, 1/4, 4, ... overflows.
         return by_runs(scatter, target)
-    if can_search and (searchers * count <= QUICKLY_SEARCHED or (combiner and inner > 16)):
+    is_quick = can_search and searchers * count <= QUICKLY_SEARCHED
+    # Other variants write the untouched places too, in their single launch.
+    suits_sifting = scatter.is_in_place or scatter.updates.size > SAFELY_REREAD
+    is_sooner_searched = can_search and searchers * count <= SOONER_SEARCHED
+    if not is_sooner_searched and suits_sifting and piles.can_sift(scatter, target):
+        return piles.by_sifting(scatter, target)
+    if is_quick or (can_search and combiner and inner > 16):
         return by_search(scatter, target)
     if combiner is None:
         if overwrite.can_deal(scatter, target):
             return overwrite.by_dealing(scatter, target)
         if can_search:
             return by_search(scatter, target)
-        if sizes := overwrite.layout(scatter, target):
-            return overwrite.by_buckets(scatter, sizes, target)
+        if layout := overwrite.layout(scatter, target):
+            return overwrite.by_buckets(scatter, layout, target)
         return overwrite.by_claiming(scatter, target)
     can_add = combiner is SUM and dtype not in FLOATS and dtype.itemsize >= 4 and suits_atomics
     # In their single launch, tables leave a busy place to one program, which also reads all items.
@@ -90,7 +97,7 @@ def by_search(scatter: Scatter, target: Target) -> Launches:
         "search.owners",
         (count if by_point else places) * cdiv(scatter.inner, columns["COLUMNS"]),
         updates=scatter.rows(scatter.updates),
-        count=multiple(count, 4),
+        count=count,
         neutral=scatter.combiner and scatter.neutral(target),
         empty=None if by_point else empty_result(scatter, target),
         COMBINE=scatter.combiner and scatter.combiner.formula,

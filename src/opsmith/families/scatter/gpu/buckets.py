@@ -8,14 +8,13 @@ from opsmith.core.view import View
 from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.gpu.arguments import empty_result, items_of, writing
 from opsmith.families.shared.launch import Launch, Launches, launch
-from opsmith.families.shared.sizes import cdiv, power_of_two
+from opsmith.families.shared.sizes import BYTES_PER_INDEX, SPARE_BYTES, cdiv, power_of_two
 from opsmith.families.shared.target import Target
 
 GROUP_BITS = 5  # neighbouring items of the output share a bucket, which then writes whole lines
 MOST_BUCKETS = 1024  # with more, a bucket's share of a chunk is too short to read well
 THREADS = 1024
 BATCH, STEPS = 2, 3  # shares that a team of lanes has in flight, and its loads for each
-BYTES_PER_POINT = 24  # the most workspace, besides a megabyte
 
 
 class Layout(NamedTuple):
@@ -30,11 +29,6 @@ class Layout(NamedTuple):
     @property
     def is_hashed(self) -> bool:
         return self.width > self.cells
-
-
-def has_room(target: Target) -> bool:
-    """Other cards have less shared memory."""
-    return target.arch == "sm_90"
 
 
 def divided(size: int, wanted: int, target: Target) -> tuple[int, int]:
@@ -91,8 +85,8 @@ def layout_for_sums(scatter: Scatter, target: Target) -> Layout | None:
     if sizes.is_hashed:
         sizes = Layout(buckets, power_of_two(width), hashed_cells)
     workspace = items * (word + (4 if sizes.is_hashed else 2) + 4 * buckets / sizes.chunk)
-    fits = buckets <= MOST_BUCKETS and workspace <= BYTES_PER_POINT * scatter.at.count + (1 << 20)
-    return sizes if fits and has_room(target) and max(items, size) <= 1 << 30 else None
+    fits = buckets <= MOST_BUCKETS and workspace <= BYTES_PER_INDEX * scatter.at.count + SPARE_BYTES
+    return sizes if fits and target.has_room and max(items, size) <= 1 << 30 else None
 
 
 def by_summing(scatter: Scatter, sizes: Layout, target: Target) -> Launches:

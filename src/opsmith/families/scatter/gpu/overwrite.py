@@ -1,5 +1,7 @@
 """Scatters in which each place keeps its last update."""
 
+from typing import NamedTuple
+
 from opsmith.core.dtypes import INT32, counter_for
 from opsmith.core.view import Constant, View
 from opsmith.families.map import zeroed
@@ -7,7 +9,7 @@ from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.gpu import buckets
 from opsmith.families.scatter.gpu.arguments import columns_of, per_thread, row_tiles
 from opsmith.families.shared.launch import Launches, launch
-from opsmith.families.shared.sizes import cdiv, divisor, multiple, power_of_two
+from opsmith.families.shared.sizes import cdiv, divisor, power_of_two
 from opsmith.families.shared.target import Target
 
 MOST_DEALT, MOST_DEALT_BYTES, SLOTS = 1 << 15, 1 << 22, 1 << 13
@@ -39,7 +41,7 @@ def by_dealing(scatter: Scatter, target: Target) -> Launches:
         warps=DEALT_WARPS,
         out=scatter.rows(scatter.out),
         updates=scatter.rows(scatter.updates),
-        count=multiple(scatter.at.count, 4),
+        count=scatter.at.count,
         programs=divisor(programs),
         slots=cdiv(scatter.at.places, programs),
         SLOTS=SLOTS,
@@ -57,43 +59,48 @@ def is_sparse(scatter: Scatter, target: Target) -> bool:
     return (scatter.at.places - 3 * count) * threads > 28 * count + (target.cores << 14)
 
 
-def layout(scatter: Scatter, target: Target) -> buckets.Layout | None:
-    """Of the buckets; None if the problem does not suit them."""
+class Layout(NamedTuple):
+    sizes: buckets.Layout
+    is_sparse: bool
+    carries: bool
+
+
+def layout(scatter: Scatter, target: Target) -> Layout | None:
+    """None if the problem does not suit buckets."""
     count, places = scatter.at.count, scatter.at.places
     size = scatter.inner * scatter.out.dtype.itemsize
     # Beside many wide rows the claims cost little, and their writing is spread more evenly.
     is_wide = size > min(128, 32 * per_thread(scatter))
-    if not buckets.has_room(target) or (is_wide and count * size > target.cores << 16):
+    if not target.has_room or (is_wide and count * size > target.cores << 16):
         return None
-    if is_sparse(scatter, target):
+    # Dealing single items along with their points beats fetching them afterwards, one by one.
+    is_single = scatter.inner == 1 and size <= 4
+    carries = is_single and places <= 2 * min(count, CARRIED_CELLS * buckets.MOST_BUCKETS)
+    if sparse := is_sparse(scatter, target):
         wanted = max(cdiv(2 * count, HASHED_CELLS), cdiv(places, 1 << 19))
         number, slots = buckets.divided(places, wanted, target)
         sizes = buckets.Layout(number, power_of_two(slots), HASHED_CELLS)
     else:
-        cells = CARRIED_CELLS if carries(scatter) else CELLS
+        cells = CARRIED_CELLS if carries else CELLS
         wanted = min(cdiv(places, cells), buckets.MOST_BUCKETS)
         sizes = buckets.Layout(*buckets.divided(places, wanted, target), cells)
     # A slot and a place in a chunk share a word.
     fits = sizes.width * sizes.chunk <= 1 << 31 and count <= 1 << 28
-    return sizes if fits and sizes.buckets <= buckets.MOST_BUCKETS else None
+    if not fits or sizes.buckets > buckets.MOST_BUCKETS:
+        return None
+    return Layout(sizes, sparse, carries)
 
 
-def carries(scatter: Scatter) -> bool:
-    """Dealing single items along with their points beats fetching them afterwards, one by one."""
-    is_single = scatter.inner == 1 and scatter.out.dtype.itemsize <= 4
-    most = min(2 * scatter.at.count, 2 * CARRIED_CELLS * buckets.MOST_BUCKETS)
-    return is_single and scatter.at.places <= most
-
-
-def by_buckets(scatter: Scatter, sizes: buckets.Layout, target: Target) -> Launches:
+def by_buckets(scatter: Scatter, chosen: Layout, target: Target) -> Launches:
+    sizes = chosen.sizes
     count, ranges, cell_bits = scatter.at.count, cdiv(sizes.width, sizes.cells), None
-    if is_sparse(scatter, target):
+    if chosen.is_sparse:
         ranges, cell_bits = 1, max(255, cdiv(2 * count, sizes.buckets) - 1).bit_length()
     shares = yield from buckets.deal(
         scatter,
         sizes._replace(width=cdiv(sizes.width, ranges)),
         View.new([count], INT32),
-        View.new([count], INT32) if carries(scatter) else None,
+        View.new([count], INT32) if chosen.carries else None,
         target,
         inner=None,
         neutral=Constant(0, INT32),
@@ -118,10 +125,10 @@ def by_claiming(scatter: Scatter, target: Target) -> Launches:
     is_hashed = places > 4 * count + (1 << 17)
     slots = power_of_two(2 * count) if is_hashed else places
     claims = {
-        "keys": View.new([count], counter_for(places)),
-        "slots": View.new([count], counter_for(slots)) if is_hashed else None,
+        "keys": View.new([count], counter_for(places)).unaligned(),
+        "slots": View.new([count], counter_for(slots)).unaligned() if is_hashed else None,
         "owners": (yield from zeroed([slots], counter_for(count), target)),
-        "count": multiple(count, 4),
+        "count": count,
     }
     points = yield from scatter.at.listed(target)
     bits = slots.bit_length() - 1 if is_hashed else None

@@ -19,12 +19,15 @@ from opsmith.families.scatter.gpu.arguments import (
 from opsmith.families.shared.combiners import WIDE_PRODUCT
 from opsmith.families.shared.coordinates import Coordinates
 from opsmith.families.shared.launch import Fixed, Launch, Launches, launch
-from opsmith.families.shared.sizes import cdiv, power_of_two, vector_items
+from opsmith.families.shared.sizes import SPARE_BYTES, cdiv, power_of_two, vector_items
 from opsmith.families.shared.sort import sort
 from opsmith.families.shared.target import Target
 
 # Up to about this many points, comparing every pair in one launch beats the launches of a sort.
 COUNTED_PER_CORE = 40
+# Transposed updates of more bytes than stay cached are read in strips, so many loads wide.
+CACHED_BYTES, STRIP_LOADS = 1 << 24, 2
+SPARE_PER_POINT = 5  # the bytes of workspace that a sort leaves for partial results
 
 
 def by_runs(scatter: Scatter, target: Target) -> Launches:
@@ -82,14 +85,15 @@ def levels(
     level = {"updates": scatter.rows(scatter.updates), "keys": keys, "order": order, "marks": marks}
     is_wide = inner * scatter.out.dtype.itemsize > 32
     while count > 1 or level["order"]:
-        length, each, sizes = (
-            walking(scatter, count, target) if is_wide else scanning(scatter, not level["order"])
+        is_first = bool(level["order"])
+        rows_each, sizes = (
+            walking(scatter, count, target) if is_wide else scanning(scatter, count, is_first)
         )
-        chunks = cdiv(count, length)
+        chunks = cdiv(count, rows_each)
         partials = View.new([2 * chunks], keys.dtype), View.new([2 * chunks, inner], neutral.dtype)
         yield launch(
             "runs.walk" if is_wide else "runs.scan",
-            cdiv(chunks, each) * cdiv(inner, sizes["COLUMNS"]),
+            chunks * cdiv(inner, sizes["COLUMNS"]),
             partials=partials if chunks > 1 else None,
             count=count,
             places=scatter.at.places,
@@ -105,27 +109,41 @@ def levels(
         is_wide = is_wide and partials[1].size > target.cores << 12  # fewer are scanned faster
 
 
-def walking(scatter: Scatter, count: int, target: Target) -> tuple[int, int, dict[str, Any]]:
-    """The rows in a chunk, the chunks in a program, and the kernel's sizes."""
+def is_transposed(scatter: Scatter) -> bool:
+    """Whether neighbouring rows share cache lines. Only a narrow strip then stays cached."""
+    *_, steps = scatter.rows(scatter.updates)
+    is_far = isinstance(steps[0], int) and abs(steps[0]) >= scatter.at.count
+    return is_far and scatter.updates.buffer.span > CACHED_BYTES
+
+
+def walking(scatter: Scatter, count: int, target: Target) -> tuple[int, dict[str, Any]]:
+    """The rows in a chunk, and the kernel's sizes."""
     # A thread takes 16 bytes of a row. If one load cannot bring them, a program is one warp, so
     # that the loads that do bring them still fall to one thread.
     vector = vector_items(scatter.out)
-    piece = per_thread(scatter)
-    warps = 4 if piece == vector else 1
+    loaded = per_thread(scatter)
+    warps = 4 if loaded == vector else 1
     columns = columns_of(scatter, 32 * vector)
-    each = max(1, 32 * warps * piece // columns["COLUMNS"])
-    # Enough chunks to fill the GPU a few times over; more would only add partial results.
-    length = power_of_two(count * scatter.inner // (vector * target.cores * 1024))
-    length = min(1024, max(2 * BATCH, length))
-    sizes = {"warps": warps, "length": length, "CHUNKS": each, "BATCH": BATCH, **columns}
-    if scatter.combiner is WIDE_PRODUCT and piece == vector == 4:
+    if by_strips := count == scatter.at.count and is_transposed(scatter):
+        warps, columns = 4, columns_of(scatter, STRIP_LOADS * loaded)
+    pieces = max(1, 32 * warps * loaded // columns["COLUMNS"])
+    # Enough pieces to fill the GPU a few times over; more would only add partial results.
+    length = min(1024, power_of_two(count * scatter.inner // (vector * target.cores * 1024)))
+    partial_bytes = 2 * scatter.inner * scatter.neutral(target).dtype.itemsize
+    most_chunks = max(1, (SPARE_BYTES + SPARE_PER_POINT * scatter.at.count) // partial_bytes)
+    # In short pieces, the strips of all running programs fit the cache together.
+    length = BATCH if by_strips else max(2 * BATCH, length)
+    length = max(length, cdiv(count, most_chunks * pieces * BATCH) * BATCH)
+    sizes = {"warps": warps, "length": length, "PIECES": pieces, "BATCH": BATCH, **columns}
+    sizes["chunks"] = cdiv(count, pieces * length) if by_strips else None
+    if scatter.combiner is WIDE_PRODUCT and loaded == vector == 4:
         sizes["registers"] = 128  # four programs per core
-    return length, each, sizes
+    return pieces * length, sizes
 
 
-def scanning(scatter: Scatter, is_later: bool) -> tuple[int, int, dict[str, Any]]:
+def scanning(scatter: Scatter, count: int, is_first: bool) -> tuple[int, dict[str, Any]]:
     """Partial results are few, so their time is one program's, and each thread gets less to do."""
-    most, items, warps = (4, 1024, 8) if is_later else (8, 2048, 4)
+    most, items, warps = (8, 2048, 4) if is_first else (16 if count <= 64 else 4, 1024, 8)
     columns = columns_of(scatter, most)
     length = min(1024, items // columns["COLUMNS"])
-    return length, 1, {"warps": warps, "ROWS": length, **columns}
+    return length, {"warps": warps, "ROWS": length, **columns}

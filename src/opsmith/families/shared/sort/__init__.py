@@ -7,7 +7,6 @@ from opsmith.core.view import View
 from opsmith.families.scan import Scan
 from opsmith.families.shared.combiners import SUM
 from opsmith.families.shared.launch import Launch, launch
-from opsmith.families.shared.sizes import multiple
 from opsmith.families.shared.sort import cpu, gpu
 from opsmith.families.shared.target import Target
 
@@ -28,8 +27,8 @@ def sort(
     positions, spare_positions = View.new(keys.shape, counter), View.new(keys.shape, counter)
     for shift in range(0, bits, passes.width):
         digit = {
-            "keys": keys,
-            "n": multiple(n, 4),
+            "keys": keys.unaligned(),
+            "n": n,
             "parts": passes.parts,
             "shift": shift,
             "bins": bins,
@@ -38,14 +37,14 @@ def sort(
         }
         if passes.needs_totals:
             yield launch("sort.count", passes.grid, counts=counts, **digit)
-            yield from Scan(SUM, totals, counts, 2).tile(target)
+            yield from Scan(SUM, totals, counts, 2, varies=rows == 1).tile(target)
         yield launch(
             "sort.place",
             passes.grid,
             totals=totals if passes.needs_totals else None,
             positions=positions if shift else spare_positions,  # the first pass reads none
-            out_keys=spare_keys,
-            out_positions=spare_positions,
+            out_keys=spare_keys.unaligned(),
+            out_positions=spare_positions.unaligned(),
             **digit,
             **passes.placing(is_last=shift + passes.width >= bits),
         )

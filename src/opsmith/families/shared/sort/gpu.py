@@ -41,7 +41,7 @@ class Passes:
 
     def placing(self, is_last: bool) -> dict[str, Any]:
         return {
-            "original": self.keys if self.disorder else None,
+            "original": self.keys.unaligned() if self.disorder else None,
             "is_last": int(is_last),
             "registers": 64 if self.keys.dtype.itemsize < 8 else None,  # four programs per core
         }

@@ -1,7 +1,5 @@
 """Tiling of top-k for the GPU."""
 
-from collections.abc import Generator
-from dataclasses import replace
 from typing import Any
 
 from opsmith.core.dtypes import INT64, counter_for
@@ -9,14 +7,12 @@ from opsmith.core.lang import Block
 from opsmith.core.view import Constant, View
 from opsmith.families.map import Map, zeroed
 from opsmith.families.rank import InTopK, TopK
+from opsmith.families.rank.gpu.groups import TILE, descend, most_held
 from opsmith.families.rank.keys import as_signed, ascending
-from opsmith.families.shared.launch import Fixed, Launch, Launches, Multiple, launch
-from opsmith.families.shared.sizes import cdiv, eviction, power_of_two, vector_items
+from opsmith.families.shared.launch import Fixed, Launches, Multiple, launch
+from opsmith.families.shared.sizes import cdiv, power_of_two, vector_items
 from opsmith.families.shared.target import Target
 
-MOST_HELD = 1 << 14  # keys in the registers of one program
-MOST_PAIRED = 128  # up to this many winners are ordered by comparing all pairs
-TILE = 2048  # items that a program reads at a time
 MOST_PARTS = 1024
 
 
@@ -24,7 +20,7 @@ def tile(problem: TopK, target: Target) -> Launches:
     n, k = problem.x.shape[1], problem.k
     if problem.x.dtype.itemsize <= 4 and k <= 32 and n <= (2048 if k <= 8 else 512):
         yield from short_rows(problem, target)
-    elif 4 * power_of_two(k) <= MOST_HELD:
+    elif 4 * power_of_two(k) <= most_held(target):
         yield from descend(problem, target)
     elif 2 * k > n:
         yield from problem.by_sorting(target)
@@ -56,84 +52,6 @@ def short_rows(problem: TopK, target: Target) -> Launches:
         N=length,
         PIECE=piece,
         K=8 if problem.k <= 8 else 32,
-        **arguments,
-    )
-
-
-def maxima_of(
-    source: dict[str, Any], rows: int, groups: int, group: int
-) -> Generator[Launch, None, View]:
-    stride = Multiple(cdiv(groups, 4) * 4, 4)  # padded with the worst key
-    maxima = View.new([rows, stride.value], source["key_constants"][0].dtype)
-    each = min(max(1, TILE // group), max(16, power_of_two(groups)))
-    yield launch(
-        "rank.group_maxima",
-        rows * cdiv(stride.value, each),
-        maxima=(maxima, stride),
-        GROUPS=each,
-        GROUP=group,
-        PIECE=min(group, TILE),
-        EVICT=eviction(source["x"][0]),
-        **source,
-    )
-    return maxima
-
-
-def descend(problem: TopK, target: Target) -> Launches:
-    arguments = problem.arguments()
-    rows, n = arguments.pop("rows"), problem.x.shape[1]
-    winners = max(16, power_of_two(problem.k))
-    widest = MOST_HELD // winners // (2 if problem.x.dtype.itemsize == 8 and winners < 2048 else 1)
-    # The fewest levels that fit, except that a pass over maxima beats selecting among many items.
-    depth = int(n > 16 * winners and (n > 4096 or rows > 8 * target.cores))
-    while winners * widest ** (depth + 1) < n:
-        depth += 1
-    group = 2
-    while winners * group ** (depth + 1) < n:
-        group *= 2
-
-    levels: list[tuple[View, Multiple, int]] = []
-    source, within = {**arguments, "k": problem.k, "within": None}, None
-    if depth > 1 and 4 * rows * (n // group - 6 * problem.k) > target.cores << 15:
-        # The lowest level would be large, so it is found only within the best groups of the next.
-        coarse = yield from maxima_of(source, rows, cdiv(n, group**2), group**2)
-        coarse = coarse.splice(2, 2, [1])
-        best = replace(problem, x=coarse, largest=True).candidates(problem.k)
-        yield from descend(best, target)
-        source["within"] = within = best.indices
-        n, depth = problem.k * group**2, 1
-    for _ in range(depth):
-        groups = cdiv(n, group)
-        maxima = yield from maxima_of(source, rows, groups, group)
-        n = maxima.shape[1]
-        stride = Multiple(n, 4)
-        source |= {
-            "x": (maxima, stride, Fixed(1), Fixed(0)),
-            "inner": Fixed(1),
-            "n": stride,
-            "KEY": None,
-        }
-        levels.insert(0, (maxima, stride, groups))
-    warps = min(16, max(1, winners * group // 512))
-    if winners > MOST_PAIRED:
-        warps = min(warps, winners // 32)
-    # With more rows than multiprocessors, two programs must fit on each.
-    is_tight = warps == 16 and rows > target.cores and problem.x.dtype.itemsize < 8
-    yield launch(
-        "rank.descend",
-        rows,
-        warps=warps,
-        registers=64 if is_tight else None,
-        values=as_signed(problem.values),
-        indices=problem.indices,
-        k=problem.k,
-        levels=tuple(levels),
-        within=within,
-        K=winners,
-        GROUP=group,
-        THREADS=32 * warps,
-        BITS=(64 * warps - 1).bit_length(),
-        SORT=("pairs" if winners <= MOST_PAIRED else "digits") if problem.sorted else None,
         **arguments,
     )
 
