@@ -55,6 +55,8 @@ def kind_of(run, case):
         return f"threads-{run.threads}"
     if "flaggems" in run.peers and "compile" not in run.peers:
         return "flaggems"
+    if device == "gpu" and run.peers == ["eager"] and not case.name.startswith("train/"):
+        return "gpu-eager"
     return f"{device}-train" if case.name.startswith("train/") else device
 
 
@@ -202,6 +204,20 @@ def cpu_cases():
     )
 
 
+def other_triton():
+    run, usual = kept("gpu-eager"), {case.name: case for case in kept("gpu").cases}
+    rows = [
+        [case.name, time_of(usual[case.name], TENSORS), time_of(case, TENSORS)]
+        for case in run.cases
+        if case.times_us[TENSORS].median > 1.05 * usual[case.name].times_us[TENSORS].median
+    ]
+    versions = [f"Triton {own.versions['triton']}" for own in (kept("gpu"), run)]
+    return (
+        f"With {versions[1]}, the mean gain over eager is {mean(run, 'all', 'eager')}. These cases "
+        f"took over 5% longer:\n\n{table(['Case', *versions], rows)}\n\n```sh\n{run.command}\n```"
+    )
+
+
 def flaggems():
     run = kept("flaggems")
     ratios = [found for case in run.cases if (found := ratio(case, TENSORS, ["flaggems"]))]
@@ -303,7 +319,7 @@ def start_up():
 SECTIONS = {
     section.__name__.replace("_", "-"): section
     for section in (
-        *(headline, summary, gpu_cases, flaggems, cpu_cases, huge_pages),
+        *(headline, summary, gpu_cases, other_triton, flaggems, cpu_cases, huge_pages),
         *(sizes, threads, sweeps, training, start_up),
     )
 }
