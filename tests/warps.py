@@ -40,6 +40,10 @@ class Warps:
         assert self.memory.size <= 227 << 10
         return block(start, tl.int32)
 
+    def thread(self):
+        """A scalar is the same for all threads here, so it is the first one's."""
+        return block(0, tl.int32)
+
     def words(self, dtype):
         return self.memory.view(interpreter._get_np_dtype(dtype))
 
