@@ -15,13 +15,10 @@ from opsmith.core.spec import TensorSpec
 from opsmith.core.view import Buffer, View
 from opsmith.families.map import Map, copy
 from opsmith.families.shared.launch import Launch, Pointer
-from opsmith.families.shared.sizes import cdiv
 from opsmith.families.shared.target import Problem, Target
+from opsmith.families.shared.workspace import laid_out
 from opsmith.ops.checks import allocatable
 from opsmith.ops.declaration import Declaration
-
-# Each part of the workspace starts on a boundary that suits any device.
-WORKSPACE_ALIGNMENT = 256
 
 
 @dataclass(frozen=True)
@@ -81,7 +78,7 @@ def make_plan(
     )
     launches = launches or tiled(problems, target)
 
-    places = Places([view.buffer for view in (*views.values(), *fresh)])
+    places = Places([view.buffer for view in (*views.values(), *fresh)], launches)
     return Plan(
         function=declaration.name,
         target=target,
@@ -136,7 +133,7 @@ def prebuilt(
 
 
 def kernel_of(launch: Launch, function: str, target: Target) -> Kernel:
-    launch = Places([]).resolve(launch)
+    launch = Places([], [launch]).resolve(launch)
     if target.arch.startswith("sm_"):
         from opsmith.backends.gpu.launcher import with_reporting
 
@@ -170,19 +167,14 @@ def check_outputs(given: Sequence[TensorSpec], inferred: Sequence[TensorSpec]) -
 class Places:
     """Gives each buffer a slot and an offset. Those it has not been told of are workspace."""
 
-    def __init__(self, buffers: list[Buffer]) -> None:
+    def __init__(self, buffers: list[Buffer], launches: Sequence[Launch]) -> None:
         self.places = {buffer: (slot, 0) for slot, buffer in enumerate(buffers)}
-        self.workspace_slot = len(buffers)
-        self.workspace_size = 0
+        offsets, self.workspace_size = laid_out(launches, self.places)
+        self.places |= {buffer: (len(buffers), offset) for buffer, offset in offsets.items()}
 
     def pointer(self, view: Any) -> Any:
         if not isinstance(view, View):
             return view
-        if view.buffer not in self.places:
-            self.places[view.buffer] = (self.workspace_slot, self.workspace_size)
-            self.workspace_size += (
-                cdiv(view.buffer.nbytes, WORKSPACE_ALIGNMENT) * WORKSPACE_ALIGNMENT
-            )
         slot, start = self.places[view.buffer]
         return Pointer(slot, start + view.offset * view.dtype.itemsize, view.dtype, view.aligned)
 
