@@ -10,6 +10,7 @@ from numpy.lib.array_utils import byte_bounds
 from reference import BFLOAT16, is_float
 
 import opsmith
+from opsmith.runtime import eager
 
 HAS_GPU = torch.cuda.is_available()
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a CUDA device")
@@ -57,6 +58,11 @@ def assert_matches(actual, expected, function=None):
         zeros = expected == 0
         signs = np.signbit(actual[zeros]), np.signbit(expected[zeros])
         np.testing.assert_array_equal(*signs, "the signs of zeros differ")
+
+
+def forget_plans():
+    for function in eager.functions.values():
+        function.forget()
 
 
 def owner_of(array):

@@ -9,15 +9,15 @@ import reference
 import torch
 import variants
 import variants_cpu
-from kinds import assert_matches, named, needs_gpu
+from kinds import assert_matches, forget_plans, named, needs_gpu
 from planning import H100, plan_call
 from processes import ROOT, run_python
 
 import opsmith
 from opsmith.core import dtypes
+from opsmith.families.rank.gpu import turns
 from opsmith.families.scan import gpu as scan_tiling
 from opsmith.families.shared.target import Target
-from opsmith.runtime import eager
 
 CORES = {"interpreter": 2, "numpy": 40, "cuda": 132}
 
@@ -30,11 +30,9 @@ def test_variant_matches_the_reference(device_kind, name):
 
 
 def check_with_new_plans(kind, name):
-    for function in eager.functions.values():
-        function.forget()
+    forget_plans()
     test_variant_matches_the_reference(kind, name)
-    for function in eager.functions.values():
-        function.forget()
+    forget_plans()
 
 
 @pytest.mark.parametrize("name", variants.WIDE)
@@ -67,12 +65,34 @@ def test_a_gpu_scan_needs_no_more_than_a_megabyte(function, shape):
     assert plan.workspace_size <= 1 << 20
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+@pytest.mark.parametrize("k", [50, 1000, 2048, 2049, 4096])
 @pytest.mark.parametrize(
-    ("rows", "n", "k"), [(1024, 50_257, 50), (256, 1 << 17, 2048), (64, 1 << 20, 1000)]
+    ("rows", "n"), [(1024, 50_257), (256, 1 << 17), (64, 1 << 20), (16, 1_000_001), (1, 1 << 26)]
 )
-def test_a_gpu_top_k_needs_little_more_memory_than_pytorch(rows, n, k):
-    plan, _ = plan_call(H100, "top_k", np.empty((rows, n), np.float16), k)
-    assert plan.workspace_size <= rows * (n // 32 + 24 * k) + (1 << 20)
+def test_a_gpu_top_k_needs_little_more_memory_than_pytorch(rows, n, k, dtype):
+    for shape, dim in ((rows, n), 1), ((n, rows), 0):
+        plan, _ = plan_call(H100, "top_k", np.empty(shape, dtype), k, dim=dim)
+        assert plan.workspace_size <= rows * (n // 32 + 24 * k) + (1 << 20)
+
+
+def test_padding_alone_does_not_make_rows_take_turns():
+    plan, _ = plan_call(H100, "top_k", np.empty((10_914, 3658), np.float32), 1)
+    assert [launch.kernel for launch in plan.launches].count("groups.descend") == 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((7, 20_000), 1), ((7, 20_001), 1), ((20_000, 5), 0), ((3, 20_000, 2), 1)]
+)
+@pytest.mark.parametrize("k", [1, 20])
+@pytest.mark.parametrize("share", [0.7, 0.01])
+def test_a_top_k_whose_rows_take_turns(device_kind, shape, dim, k, share, monkeypatch):
+    call = "top_k", variants.integers(*shape, high=999, dtype=np.float64), k, True, dim
+    whole, _ = plan_call(H100, *call)
+    monkeypatch.setattr(turns, "room_for", lambda _: int(whole.workspace_size * share))
+    assert len(plan_call(H100, *call)[0].launches) > len(whole.launches)
+    monkeypatch.setitem(variants.CALLS, "in turns", lambda _: call)
+    check_with_new_plans(device_kind, "in turns")
 
 
 @pytest.mark.parametrize("family", sorted({name.split()[0] for name in variants.CALLS}))

@@ -57,7 +57,8 @@ class Warps:
         words[address[mask] // words.itemsize] = values[mask]
 
     def increment(self, address, mask):
-        np.add.at(self.words(tl.int32), data_of(address)[data_of(mask)] // 4, 1)
+        address, mask = np.broadcast_arrays(data_of(address), data_of(mask))
+        np.add.at(self.words(tl.int32), address[mask] // 4, 1)
 
     def add_to(self, address, x, mask):
         words, chosen = self.words(x.dtype), data_of(mask)
@@ -90,8 +91,11 @@ class Warps:
         return block(data_of(mask).any(), tl.int1)
 
     def peers(self, digit, bits):
-        digits = data_of(digit).reshape(-1, 32) % (1 << int(data_of(bits)))
-        same = digits[:, :, None] == digits[:, None, :]
+        return self.match(data_of(digit) % (1 << int(data_of(bits))))
+
+    def match(self, x):
+        warps = data_of(x).reshape(-1, 32)
+        same = warps[:, :, None] == warps[:, None, :]
         return block((same << np.arange(32)).sum(2).ravel(), tl.int32)
 
     def ballot(self, mask):

@@ -62,8 +62,15 @@ def peers_text(bits: int) -> str:
 
 @triton.jit
 def peers(digit: Block, BITS: Const) -> Block:
-    """A bit for each lane that has this lane's digit. Votes beat match.any by a third."""
+    """A bit for each lane that has this lane's digit. If the digits vary, it beats `match`."""
     return tl.inline_asm_elementwise(peers_text(BITS), "=r,r", [digit], tl.int32, False, 1)
+
+
+@triton.jit
+def match(x: Block) -> Block:
+    """A bit for each lane that has this lane's integer. Its time grows with their variety."""
+    text: Const = "match.any.sync.b32 $0, $1, -1;"
+    return tl.inline_asm_elementwise(text, "=r,r", [x], tl.int32, False, 1)
 
 
 @triton.jit

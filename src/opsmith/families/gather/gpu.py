@@ -1,6 +1,7 @@
 """Tiling of gathers for the GPU."""
 
 import math
+from dataclasses import replace
 
 from opsmith.core.spec import ALIGNMENT, Shape
 from opsmith.families.gather import Gather
@@ -9,9 +10,11 @@ from opsmith.families.shared.launch import Launch, launch
 from opsmith.families.shared.sizes import (
     GPU_CACHE_BYTES,
     cdiv,
+    divisor,
     eviction,
     multiple,
     power_of_two,
+    unit,
     vector_items,
 )
 from opsmith.families.shared.target import Target
@@ -19,6 +22,10 @@ from opsmith.families.shared.target import Target
 # A row up to this size fits in a GPU program's shared memory, with room for other programs.
 STAGED_BYTES = 1 << 15
 STRIP_BYTES = 256  # narrower strips are slow to write
+# A table's rows of these sizes are copied range by range, of which only a few are worth a pass.
+RANGED_ROW_BYTES = (256, 512)
+RANGE_PER_CORE, MOST_RANGES = 96 << 10, 6
+POINTS = 512  # a point's number in its program shares a word with its row's offset
 
 
 def strip_count(problem: Gather, columns: int) -> int:
@@ -27,6 +34,40 @@ def strip_count(problem: Gather, columns: int) -> int:
     table = problem.source.buffer.span
     fits = GPU_CACHE_BYTES // 2 < table <= 2 * GPU_CACHE_BYTES * strips
     return strips if fits and not rest and 2 * problem.out.buffer.nbytes >= table else 1
+
+
+def suits_ranges(problem: Gather, columns: int, target: Target) -> bool:
+    """A range of a table stays in the cache too, and serves rows that are too narrow for strips."""
+    table, vector = problem.source.buffer.span, vector_items(problem.out)
+    return (
+        columns * problem.out.dtype.itemsize in RANGED_ROW_BYTES
+        and 2 < table / (RANGE_PER_CORE * target.cores) <= 2 * MOST_RANGES
+        and table // ALIGNMENT * POINTS <= 1 << 32
+        and problem.out.buffer.nbytes >= 2 * table
+        and all(step > 0 and step % vector == 0 for step in problem.strides)
+    )
+
+
+def by_ranges(problem: Gather, shape: Shape, index_step: int, target: Target) -> Launch:
+    (count, columns), vector = shape, vector_items(problem.out)
+    table, blocks = problem.source.buffer.span, cdiv(count, POINTS)
+    ranges = min(cdiv(table, RANGE_PER_CORE * target.cores), MOST_RANGES)
+    at = replace(problem.at, view=problem.at.view.unaligned())
+    return launch(
+        "gather.ranged",
+        ranges * blocks,
+        out=problem.out.bits(),
+        source=problem.source.bits(),
+        index_step=unit(index_step),
+        count=count,
+        vectors=divisor(columns // vector),
+        blocks=blocks,
+        length=cdiv(table, ALIGNMENT * ranges),
+        POINTS=POINTS,
+        GROUPS=1024,
+        WIDTH=vector,
+        **at.arguments(tuple(step // vector for step in problem.strides)),
+    )
 
 
 def groups_for(problem: Gather, target: Target) -> int:
@@ -71,6 +112,8 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
     groups = groups_for(problem, target) if index_strides[-1] else 512
     # The last programs of a strip overshoot it, which only many rows make negligible.
     has_rows = len(shape) == 2 and shape[0] >= 2048 and width == vector and source_strides == (0, 1)
+    if has_rows and suits_ranges(problem, columns, target):
+        return by_ranges(problem, shape, index_strides[0], target)
     strips = strip_count(problem, columns) if has_rows else 1
     return launch(
         "gather.direct",

@@ -46,9 +46,13 @@ class TopK:
     def k(self) -> int:
         return self.values.shape[self.axis]
 
+    @property
+    def rows(self) -> int:
+        return self.values.size // self.k
+
     def arguments(self) -> dict[str, Any]:
         """What every kernel that reads the rows of a three-axis problem needs."""
-        outer, n, inner = self.x.shape
+        _, n, inner = self.x.shape
         first, step, last = self.x.strides
         vector = vector_items(self.x)
         return {
@@ -58,7 +62,7 @@ class TopK:
                 unit(step),
                 last if inner > 1 else Fixed(0),
             ),
-            "rows": outer * inner,
+            "rows": self.rows,
             "inner": unit(inner),
             "n": multiple(n, vector),
             **ordering(self.x.dtype, self.largest),

@@ -52,9 +52,13 @@ class Coordinates:
         return math.prod(self.bounds)
 
     @property
+    def keys(self) -> int:
+        """How many different numbers `locate` can give."""
+        return self.places if self.wrap else self.places + 1
+
+    @property
     def key_bits(self) -> int:
-        """How many bits the numbers from `locate` have."""
-        return max(1, (self.places - self.wrap).bit_length())
+        return max(1, (self.keys - 1).bit_length())
 
     def arguments(self, strides: Shape, width: int = 1) -> dict[str, Any]:
         """What a kernel needs to turn a point into an offset along axes of these `strides`."""

@@ -3,8 +3,10 @@
 import triton
 import triton.language as tl
 
+from opsmith.backends.gpu import ptx
 from opsmith.backends.gpu.kernels.coordinates import check, report_among, resolve
 from opsmith.backends.gpu.kernels.map import offsets_of
+from opsmith.backends.gpu.kernels.rows import row_and_column
 from opsmith.backends.gpu.language import Block, Const, divide, program
 
 
@@ -30,6 +32,36 @@ def direct(
     offsets += offsets_of(first, wraps, source_strides)
     items = tl.load(source + (offsets + members * source_strides[0]), inside)
     tl.store(out + (first + members), items, inside, eviction_policy=EVICT)
+    check(points, is_bad, axes, fault, True)
+
+
+@triton.jit
+def ranged(
+    out: Block, source: Block, index: Block, index_step: Block, axes: Block, fault: Block,
+    count: Block, vectors: Block, blocks: Block, length: Block, POINTS: Const, GROUPS: Const,
+    WIDTH: Const,
+) -> None:  # fmt: skip
+    """Copy rows of whole `vectors`, in a turn for each `length` vectors of the source.
+
+    A program lists its points that are due, each as one word: its row's offset and its number.
+    """
+    turn, first = program(count) // blocks, program(count) % blocks * POINTS
+    local, members = tl.arange(0, POINTS), tl.arange(0, WIDTH)[None, :]
+    points = index + (first + local) * index_step
+    offsets, inside, is_bad = resolve(points, local < count - first, axes, True)
+    is_due = inside & (offsets >= turn * length) & (offsets - turn * length < length)
+    rank, listed = tl.cumsum(is_due.to(tl.int32), 0), ptx.allocate(4 * POINTS)
+    ptx.store(listed + 4 * (rank - 1), offsets.to(tl.int32) * POINTS + local, is_due)
+    total = tl.max(rank) * vectors[0]
+    tl.debug_barrier()
+    for done in range(0, total, GROUPS):
+        groups = done + tl.arange(0, GROUPS)[:, None]
+        entry, vector = row_and_column(groups, vectors)
+        word = ptx.load(listed + 4 * (entry & POINTS - 1).to(tl.int32), tl.int32).to(tl.uint32)
+        start, row = (word // POINTS).to(tl.int32), first + (word % POINTS).to(tl.int32)
+        items = tl.load(source + ((start + vector) * WIDTH + members), groups < total)
+        goals = out + ((row * vectors[0] + vector) * WIDTH + members)
+        tl.store(goals, items, groups < total, eviction_policy="evict_first")
     check(points, is_bad, axes, fault, True)
 
 

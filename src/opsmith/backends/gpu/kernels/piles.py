@@ -15,20 +15,19 @@ from opsmith.backends.gpu.kernels.coordinates import check, has_bad_point, resol
 from opsmith.backends.gpu.kernels.rows import pointers_to, read, write
 from opsmith.backends.gpu.kernels.runs import join_pieces
 from opsmith.backends.gpu.kernels.sort import (
+    LARGER,
     exchange,
     rank_digits,
     read_tile,
     sort_tile,
     warp_order,
 )
-from opsmith.backends.gpu.language import Block, Const, compiled, program
-from opsmith.families.shared.combiners import maximum
+from opsmith.backends.gpu.language import Block, Const, program
 
 # Stretches of one place's rows that `deal` sums ahead, and the rows that it has in flight.
 SHORTEST, LONGEST, IN_FLIGHT = tl.constexpr(4), tl.constexpr(32), tl.constexpr(16)
 LEEWAY = tl.constexpr(16)  # by which a share exceeds twice the mean before it counts as busy
 SIFTED = tl.constexpr(8)  # points that a thread has in flight
-LARGER = compiled(maximum)
 
 
 @triton.jit

@@ -42,7 +42,9 @@ def tiles(
     # An exclusive scan is the scan of the items before.
     source = x[0] + (planes * x[1] + (i - 1 if EXCLUSIVE else i) * x[2] + columns * x[3])
     mask = live & (i > 0) if EXCLUSIVE else live
-    items = tl.where(mask, widen(tl.load(source, mask)).to(neutral.dtype), neutral)
+    # Were `neutral` chosen after the load, Triton 3.9's assembler would wait for each load in turn.
+    absent = neutral.to(x[0].dtype.element_ty)
+    items = widen(tl.load(source, mask, absent)).to(neutral.dtype)
     if ahead is not None:
         # Memory stays busy while programs wait, as each fetches a later one's tile into the cache.
         SECTOR: Const = SECTOR_BITS // x[0].dtype.element_ty.primitive_bitwidth

@@ -8,7 +8,18 @@ import triton.language as tl
 
 from opsmith.backends.gpu import ptx
 from opsmith.backends.gpu.kernels.coordinates import check, resolve
-from opsmith.backends.gpu.language import Block, Const, program, unsigned_type
+from opsmith.backends.gpu.language import Block, Const, compiled, program, unsigned_type
+from opsmith.families.shared.combiners import maximum
+
+LARGER = compiled(maximum)
+
+
+@triton.jit
+def zeroed_counts(BITS: Const) -> Block:
+    table, digits = ptx.allocate(4 << BITS), tl.arange(0, 1 << BITS)
+    ptx.store(table + 4 * digits, digits * 0, True)
+    tl.debug_barrier()
+    return table
 
 
 @triton.jit
@@ -16,16 +27,13 @@ def histogram(
     keys: Block, start: Block, stop: Block, shift: Block, mask: Block, BITS: Const, BLOCK: Const
 ) -> Block:
     """How many of the keys from `start` to `stop` have each digit."""
-    digits = tl.arange(0, 1 << BITS)
-    table = ptx.allocate(4 << BITS)
-    ptx.store(table + 4 * digits, digits * 0, True)
-    tl.debug_barrier()
+    table = zeroed_counts(BITS)
     for done in range(start, stop, BLOCK):
         i = done + tl.arange(0, BLOCK)
         digit = (tl.load(keys + i, i < stop) >> shift & mask).to(tl.int32)
         ptx.increment(table + 4 * digit, i < stop)
     tl.debug_barrier()
-    return ptx.load(table + 4 * digits, tl.int32)
+    return ptx.load(table + 4 * tl.arange(0, 1 << BITS), tl.int32)
 
 
 @triton.jit
@@ -70,30 +78,33 @@ def read_tile(room: Block, like: Block, local: Block) -> Block:
 
 
 @triton.jit
-def exchange(room: Block, items: Block, slots: Block, local: Block) -> Block:
-    """Move each thread's items to their slots in the tile, and read the tile back in order."""
+def write_tile(room: Block, items: Block, slots: Block) -> None:
     SIZE: Const = items[0].dtype.primitive_bitwidth // 8
     tl.debug_barrier()
     for j in tl.static_range(len(items)):
         ptx.store(room + SIZE * slots[j], items[j], True)
     tl.debug_barrier()
+
+
+@triton.jit
+def exchange(room: Block, items: Block, slots: Block, local: Block) -> Block:
+    """Move each thread's items to their slots in the tile, and read the tile back in order."""
+    write_tile(room, items, slots)
     return read_tile(room, items, local)
 
 
 @triton.jit
-def rank_in_warp(
-    room: Block, key: Block, shift: Block, mask: Block, lane: Block, counters: Block, BITS: Const
-) -> Block:
+def rank_in_warp(room: Block, counter: Block, lane: Block) -> Block:
     """Count a key. Gives its counter's number and, in the low half, the count before it."""
-    digit = (key >> shift & mask).to(tl.int32)
-    same = ptx.peers(digit, BITS)
-    before = ptx.count_bits(same & ((1 << lane) - 1))
-    counter = counters + digit
     ptx.sync_warp()
     seen = ptx.load(room + 4 * counter, tl.int32)
     ptx.sync_warp()
-    ptx.store(room + 4 * counter, seen + ptx.count_bits(same), before == 0)
-    return (counter << 16) + seen + before
+    ptx.increment(room + 4 * counter, True)
+    ptx.sync_warp()
+    # Most lanes have a counter to themselves, and matching is quick if those all look alike.
+    is_shared = ptx.load(room + 4 * counter, tl.int32) > seen + 1
+    same = tl.where(is_shared, ptx.match(tl.where(is_shared, counter, -1)), 0)
+    return (counter << 16) + seen + ptx.count_bits(same & (1 << lane) - 1)
 
 
 @triton.jit
@@ -111,7 +122,7 @@ def rank_digits(
         ptx.store(room + 4 * (warp * BINS + first + lane), lane * 0, True)
     ranks: Block = ()
     for j in tl.static_range(len(keys)):
-        ranks += (rank_in_warp(room, keys[j], shift, mask, lane, warp * BINS, BITS),)
+        ranks += (rank_in_warp(room, warp * BINS + (keys[j] >> shift & mask).to(tl.int32), lane),)
     tl.debug_barrier()
 
     # Turn each warp's count of a digit into the slot where its first such key goes.
@@ -119,12 +130,17 @@ def rank_digits(
     by_warp: Block = ()
     found = digits * 0
     for w in tl.static_range(WARPS):
-        by_warp += (found,)
-        found += ptx.load(room + 4 * (w * BINS + digits), tl.int32)
+        by_warp += (ptx.load(room + 4 * (w * BINS + digits), tl.int32),)
+        found += by_warp[w]
     start = tl.cumsum(found, 0) - found
+    slot = start
     tl.debug_barrier()  # with fewer digits than threads, several threads read each count
     for w in tl.static_range(WARPS):
-        ptx.store(room + 4 * (w * BINS + digits), start + by_warp[w], True)
+        counter = room + 4 * (w * BINS + digits)
+        # With many digits, keeping the counts would spill registers.
+        own = ptx.load(counter, tl.int32) if max(512, THREADS) <= BINS else by_warp[w]
+        ptx.store(counter, slot, True)
+        slot += own
     tl.debug_barrier()
     slots = [(rank & 0xFFFF) + ptx.load(room + 4 * (rank >> 16), tl.int32) for rank in ranks]
     return slots, start, found

@@ -7,7 +7,8 @@ from opsmith.core.lang import Block
 from opsmith.core.view import Constant, View
 from opsmith.families.map import Map, zeroed
 from opsmith.families.rank import InTopK, TopK
-from opsmith.families.rank.gpu.groups import TILE, descend, most_held
+from opsmith.families.rank.gpu.groups import TILE, most_held
+from opsmith.families.rank.gpu.turns import descend_in_turns
 from opsmith.families.rank.keys import as_signed, ascending
 from opsmith.families.shared.launch import Fixed, Launches, Multiple, launch
 from opsmith.families.shared.sizes import cdiv, power_of_two, vector_items
@@ -21,7 +22,7 @@ def tile(problem: TopK, target: Target) -> Launches:
     if problem.x.dtype.itemsize <= 4 and k <= 32 and n <= (2048 if k <= 8 else 512):
         yield from short_rows(problem, target)
     elif 4 * power_of_two(k) <= most_held(target):
-        yield from descend(problem, target)
+        yield from descend_in_turns(problem, target)
     elif 2 * k > n:
         yield from problem.by_sorting(target)
     elif problem.sorted:

@@ -53,11 +53,15 @@ def maxima_of(
     return maxima
 
 
+def room_for(problem: TopK) -> int:
+    """The bytes of workspace that it may have. PyTorch too takes one for every 32 items."""
+    return SPARE_BYTES + BYTES_PER_INDEX * problem.values.size + problem.x.size // 32
+
+
 def most_maxima(problem: TopK) -> int:
-    """How many a row should keep in the workspace. PyTorch too takes a byte for every 32 items."""
-    rows, x = problem.values.size // problem.k, problem.x
-    room = SPARE_BYTES // rows + BYTES_PER_INDEX * problem.k + x.shape[1] // 32
-    return room // max(4, x.dtype.itemsize)
+    """How many a row should keep in the workspace."""
+    words = room_for(problem) // problem.rows // max(4, problem.x.dtype.itemsize)
+    return words // 4 * 4 - 1  # a last group may be partial, and rows are padded
 
 
 def has_vectors(x: View) -> bool:
@@ -70,7 +74,7 @@ def own_maxima(problem: TopK, n: int, group: int, warps: int, target: Target) ->
     x = problem.x
     items = 32 * warps * (VECTORS * vector_items(x) if has_vectors(x) else SINGLES)
     wait = (cdiv(n, items) - LAUNCH_STEPS) * STEP_BYTES * target.cores
-    read = x.size // x.shape[1] * n * x.dtype.itemsize
+    read = problem.rows * n * x.dtype.itemsize
     is_quicker = has_vectors(x) and x.dtype.itemsize < 8 and wait <= read
     kept = n // group + (6 * problem.k if n < x.shape[1] else 0)  # with the best groups above
     return max(1, items // group) if is_quicker or kept > most_maxima(problem) else None
@@ -79,7 +83,7 @@ def own_maxima(problem: TopK, n: int, group: int, warps: int, target: Target) ->
 def low_levels(problem: TopK, group: int, depth: int, target: Target) -> int:
     """How many levels of maxima are so large that they are found only in the best groups above."""
     n, k = problem.x.shape[1], problem.k
-    is_slow = 4 * problem.values.size // k * (n // group - 6 * k) > target.cores << 15
+    is_slow = 4 * problem.rows * (n // group - 6 * k) > target.cores << 15
     is_large = n // (group - 1) > most_maxima(problem) and n >= 2 * k * group**2
     if depth < 2 or not (is_slow or is_large):
         return 0
@@ -99,7 +103,7 @@ def step_sizes(n: int, winners: int, depth: int) -> tuple[int, int]:
 
 def hierarchy(problem: TopK, winners: int, target: Target) -> tuple[int, int, int]:
     """How many levels of maxima there are, the size of a group, and the warps of a program."""
-    rows, n = problem.values.size // problem.k, problem.x.shape[1]
+    rows, n = problem.rows, problem.x.shape[1]
     weight = 2 if problem.x.dtype.itemsize == 8 and winners < 2048 else 1
     widest = max(4, most_held(target) // winners // weight)
     # The fewest levels that fit, except that a pass over maxima beats selecting among many items.

@@ -1,9 +1,8 @@
 """The general scatter on a GPU: sort the points, then combine each run of equal places."""
 
-from collections.abc import Generator
 from typing import Any
 
-from opsmith.core.dtypes import UINT8, counter_for
+from opsmith.core.dtypes import UINT8
 from opsmith.core.view import View
 from opsmith.families.map import zeroed
 from opsmith.families.scatter import Scatter
@@ -16,15 +15,12 @@ from opsmith.families.scatter.gpu.arguments import (
     suits_prefill,
     writing,
 )
+from opsmith.families.scatter.gpu.order import sorted_places
 from opsmith.families.shared.combiners import WIDE_PRODUCT
-from opsmith.families.shared.coordinates import Coordinates
-from opsmith.families.shared.launch import Fixed, Launch, Launches, launch
+from opsmith.families.shared.launch import Fixed, Launches, launch
 from opsmith.families.shared.sizes import SPARE_BYTES, cdiv, power_of_two, vector_items
-from opsmith.families.shared.sort import sort
 from opsmith.families.shared.target import Target
 
-# Up to about this many points, comparing every pair in one launch beats the launches of a sort.
-COUNTED_PER_CORE = 40
 # Transposed updates of more bytes than stay cached are read in strips, so many loads wide.
 CACHED_BYTES, STRIP_LOADS = 1 << 24, 2
 SPARE_PER_POINT = 5  # the bytes of workspace that a sort leaves for partial results
@@ -53,29 +49,6 @@ def by_runs(scatter: Scatter, target: Target) -> Launches:
     )
 
 
-def sorted_places(at: Coordinates, target: Target) -> Generator[Launch, None, tuple[View, View]]:
-    """The points' places in order, and the number of the point that each came from."""
-    if at.count > COUNTED_PER_CORE * target.cores:
-        keys = yield from at.locate(target)
-        return (yield from sort(keys.reshape([1, at.count]), at.key_bits, target))
-    keys, order = (View.new([at.count], counter_for(n)) for n in (at.places, at.count))
-    points = yield from at.listed(target)
-    yield launch(
-        "sort.place_by_counting",
-        cdiv(at.count, 32),
-        warps=8,
-        keys=keys,
-        order=order,
-        count=at.count,
-        places=at.places,
-        OWN=32,
-        THREADS=256,
-        BATCH=BATCH,
-        **points,
-    )
-    return keys, order
-
-
 def levels(
     scatter: Scatter, keys: View, order: View, marks: View | None, target: Target
 ) -> Launches:
@@ -83,7 +56,9 @@ def levels(
     assert scatter.combiner is not None
     count, inner, neutral = scatter.at.count, scatter.inner, scatter.neutral(target)
     level = {"updates": scatter.rows(scatter.updates), "keys": keys, "order": order, "marks": marks}
-    is_wide = inner * scatter.out.dtype.itemsize > 32
+    # A scan combines each item several times, which is slow in a product's float64.
+    is_costly = scatter.combiner is WIDE_PRODUCT and inner > 1
+    is_wide = inner * scatter.out.dtype.itemsize > 32 or is_costly
     while count > 1 or level["order"]:
         is_first = bool(level["order"])
         rows_each, sizes = (
