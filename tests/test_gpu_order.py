@@ -20,7 +20,7 @@ SPREADS = {
 }
 # Each length of chunk, with the most places and the most points.
 LARGE = [(40_001, 70_000), (900_001, 262_143), (2_000_001, 70_000), (1 << 22, 209_715)]
-LARGE += [(400_001, 1_048_575), (1 << 23, 524_287)]
+LARGE += [(4_200_001, 1000), (1 << 23, 524_287)]
 
 
 def check_against_the_radix_sort(kind, ids, places, monkeypatch):

@@ -76,6 +76,12 @@ def test_a_gpu_top_k_needs_little_more_memory_than_pytorch(rows, n, k, dtype):
         assert plan.workspace_size <= rows * (n // 32 + 24 * k) + (1 << 20)
 
 
+def test_a_sum_into_very_few_places_is_not_left_to_one_program():
+    x, ids = np.empty((23_659, 4), np.float32), np.empty(23_659, np.int64)
+    plan, _ = plan_call(H100, "unsorted_segment_sum", x, ids, 4)
+    assert plan.launches[0].kernel == "tables.accumulate"
+
+
 def test_padding_alone_does_not_make_rows_take_turns():
     plan, _ = plan_call(H100, "top_k", np.empty((10_914, 3658), np.float32), 1)
     assert [launch.kernel for launch in plan.launches].count("groups.descend") == 1

@@ -84,7 +84,9 @@ def fetch_together(launches: Sequence[Launch], arch: str) -> None:
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(os.cpu_count()) as threads:
-            list(threads.map(lambda pair: binary(*pair), wanted - fetched))
+            binaries = threads.map(lambda pair: binary(*pair), wanted - fetched)
+            runner_address(arch)
+            list(binaries)
     fetched.update(wanted)
 
 

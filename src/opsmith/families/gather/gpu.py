@@ -22,9 +22,10 @@ from opsmith.families.shared.target import Target
 # A row up to this size fits in a GPU program's shared memory, with room for other programs.
 STAGED_BYTES = 1 << 15
 STRIP_BYTES = 256  # narrower strips are slow to write
-# A table's rows of these sizes are copied range by range, of which only a few are worth a pass.
+# Rows of these sizes are copied range by range. Fewer ranges gain little, and more cost too much
+# where the ids are skewed or sorted.
 RANGED_ROW_BYTES = (256, 512)
-RANGE_PER_CORE, MOST_RANGES = 96 << 10, 6
+RANGE_PER_CORE, RANGES = 96 << 10, range(4, 7)
 POINTS = 512  # a point's number in its program shares a word with its row's offset
 
 
@@ -41,7 +42,7 @@ def suits_ranges(problem: Gather, columns: int, target: Target) -> bool:
     table, vector = problem.source.buffer.span, vector_items(problem.out)
     return (
         columns * problem.out.dtype.itemsize in RANGED_ROW_BYTES
-        and 2 < table / (RANGE_PER_CORE * target.cores) <= 2 * MOST_RANGES
+        and cdiv(table, RANGE_PER_CORE * target.cores) in RANGES
         and table // ALIGNMENT * POINTS <= 1 << 32
         and problem.out.buffer.nbytes >= 2 * table
         and all(step > 0 and step % vector == 0 for step in problem.strides)
@@ -51,7 +52,7 @@ def suits_ranges(problem: Gather, columns: int, target: Target) -> bool:
 def by_ranges(problem: Gather, shape: Shape, index_step: int, target: Target) -> Launch:
     (count, columns), vector = shape, vector_items(problem.out)
     table, blocks = problem.source.buffer.span, cdiv(count, POINTS)
-    ranges = min(cdiv(table, RANGE_PER_CORE * target.cores), MOST_RANGES)
+    ranges = cdiv(table, RANGE_PER_CORE * target.cores)
     at = replace(problem.at, view=problem.at.view.unaligned())
     return launch(
         "gather.ranged",

@@ -22,7 +22,6 @@ from opsmith.families.shared.target import Target
 # programs hold more per thread so that fewer of them wait.
 SHORT_TILE, LONG_TILE = 1024, 8192
 PER_THREAD, CHAINED_PER_THREAD = 16, 64
-FULLER_PER_CORE, FULLER_REGISTERS = 1 << 17, 168  # twelve warps to a core
 STRIP_BYTES = 128  # across the columns of a tile, unless its lines are short
 AHEAD_BYTES = 5 << 20  # how far ahead a chain prefetches; three times as far overflows the cache
 
@@ -35,21 +34,13 @@ class Tile(NamedTuple):
     registers: int | None
 
 
-def fuller_tile(scan: Scan, x: View, target: Target) -> Tile | None:
-    """For large chains of vectors that would leave registers unused while their programs wait."""
-    n, size = x.shape[1], x.dtype.itemsize
-    if x.size <= target.cores * FULLER_PER_CORE or n < 8 * LONG_TILE:
-        return None
-    if scan.multiplies_floats:
-        return Tile(1, LONG_TILE // 2, 1, 2, FULLER_REGISTERS) if size <= 4 else None
-    return Tile(1, 2 * LONG_TILE, 1, 4, FULLER_REGISTERS) if size < 4 else None
-
-
 def tile_for(scan: Scan, x: View, is_ragged: bool, target: Target) -> Tile:
     _, n, inner = x.shape
-    if inner == 1 and not is_ragged and (fuller := fuller_tile(scan, x, target)):
-        return fuller
     size, registers = x.dtype.itemsize, None
+    is_long_chain = inner == 1 and n >= 8 * LONG_TILE and x.size // target.cores > 4 * LONG_TILE
+    if is_long_chain and size < 4 and not is_ragged and not scan.multiplies_floats:
+        # Small items would keep too few bytes in flight. These registers leave room for 3 programs.
+        return Tile(1, 2 * LONG_TILE, 1, 4, 168)
     length = max(SHORT_TILE if scan.varies else 2, power_of_two(n))
     weight = max(1, size // 4) * (2 if scan.multiplies_floats else 1)  # registers for an item
     most = LONG_TILE if inner == 1 and not scan.multiplies_floats else LONG_TILE // weight

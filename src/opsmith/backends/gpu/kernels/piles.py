@@ -21,6 +21,7 @@ from opsmith.backends.gpu.kernels.sort import (
     read_tile,
     sort_tile,
     warp_order,
+    zeroed_counts,
 )
 from opsmith.backends.gpu.language import Block, Const, program
 
@@ -72,6 +73,15 @@ def sum_stretches(
 
 
 @triton.jit
+def longest_share(keys: Block, bits: Block, BITS: Const) -> Block:
+    table = zeroed_counts(BITS)
+    for i in tl.static_range(len(keys)):
+        ptx.increment(table + 4 * bucket_and_slot(keys[i], bits, 0)[0], keys[i] >= 0)
+    tl.debug_barrier()
+    return tl.max(ptx.load(table + 4 * tl.arange(0, 1 << BITS), tl.int32))
+
+
+@triton.jit
 def by_bucket(room: Block, keys: Block, bits: Block, BITS: Const) -> Block:
     """As `rank_digits`. Points without a place come after the last bucket."""
     buckets: Block = ()
@@ -102,9 +112,7 @@ def deal(
         bad_point = tl.where(is_bad, j, bad_point)
         keys, rows = keys + (tl.where(live, place.to(tl.int32), -1),), rows + (local + 32 * i,)
     room = ptx.allocate(max(THREADS // 4 << BITS, 8 * CHUNK))
-    each = tl.arange(0, 2 << BITS)
-    ranks, start, lengths = by_bucket(room, keys, bits, BITS)
-    if tl.max(tl.where(each < 1 << bits, lengths, 0)) > (2 * CHUNK >> bits) + LEEWAY:
+    if longest_share(keys, bits, BITS) > (2 * CHUNK >> bits) + LEEWAY:
         # A busy place would hold up its bucket.
         keys, rows = sort_tile(room, keys, rows, bits + ptx.highest_bit(width) + 1, DIGIT_BITS)
         for i in tl.static_range(ITEMS):
@@ -116,7 +124,8 @@ def deal(
         )  # fmt: skip
         tl.debug_barrier()
         keys, rows = read_tile(room + 4 * CHUNK, keys, local), read_tile(room, rows, local)
-        ranks, start, lengths = by_bucket(room, keys, bits, BITS)
+    ranks, start, lengths = by_bucket(room, keys, bits, BITS)
+    each = tl.arange(0, 2 << BITS)
     tl.store(shares + (program(count) << bits) + each, start + (lengths << 16), each < 1 << bits)
     own: Block = ()
     for i in tl.static_range(ITEMS):
@@ -135,6 +144,7 @@ def add_runs(
 ) -> None:  # fmt: skip
     """Threads keep to their columns and walk a piece of the pile."""
     piece, length = tl.arange(0, PIECES)[:, None], (n + PIECES - 1) // PIECES
+    length += length % 8 == 0  # or the pieces would all read the same few banks of shared memory
     start, columns = piece * length, strip * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     before, first, wanted = entry(keys, start - 1, n), entry(keys, start, n), columns < inner
     total = tl.full((PIECES, COLUMNS), neutral, neutral.dtype)
@@ -185,9 +195,10 @@ def sort_pile(
 def bisect(ends: Block, number: Block, BITS: Const) -> Block:
     """How many of the rising words of `ends` are at most `number`."""
     passed = number * 0
-    for bit in tl.static_range(BITS - 1, -1, -1):
-        is_past = ptx.load(ends + 4 * (passed + (1 << bit) - 1), tl.int32) <= number
-        passed += tl.where(is_past, 1 << bit, 0)
+    for bit in range(BITS):
+        step = 1 << BITS - 1 >> bit
+        is_past = ptx.load(ends + 4 * (passed + step - 1), tl.int32) <= number
+        passed += tl.where(is_past, step, 0)
     return passed
 
 

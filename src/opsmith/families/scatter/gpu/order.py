@@ -24,7 +24,6 @@ Sorting: TypeAlias = Generator[Launch, None, tuple[View, View]]
 COUNTED_PER_CORE = 40
 # Up to this many, a radix sort takes one launch for each digit, and no more than a partition.
 RADIX_PER_CORE = 256
-DIGITS = (9, 10)  # the bits that number a partition's buckets, their slots and its chunks
 SHORTEST_TILE, LONGEST_TILE = 1024, 8192
 FEW_CHUNKS = 256  # each adds to the same words, where many would queue
 
@@ -32,9 +31,10 @@ FEW_CHUNKS = 256  # each adds to the same words, where many would queue
 def sorted_places(at: Coordinates, target: Target) -> Sorting:
     if at.count <= COUNTED_PER_CORE * target.cores:
         return (yield from by_counting(at, target))
-    for bits in DIGITS:
-        if suits_partition(at, bits, target):
-            return (yield from by_partition(at, bits, target))
+    # These number a partition's buckets and their slots. The wider are slow to cut in short tiles.
+    bits = 9 if at.count <= LONGEST_TILE << 9 else 10
+    if suits_partition(at, bits, target):
+        return (yield from by_partition(at, bits, target))
     keys = yield from at.locate(target)
     return (yield from sort(keys.reshape([1, at.count]), at.key_bits, target))
 

@@ -105,6 +105,7 @@ def can_sift(scatter: Scatter, target: Target) -> bool:
     return (
         is_full_sum(scatter)
         and scatter.at.count <= 64 * SIFTING_THREADS  # a thread has a bit for each of its points
+        and scatter.at.count <= MOST_PER_PLACE * scatter.at.places
         and (row_bytes > 4 or scatter.at.count <= MOST_SIFTED_WORDS)
         and longest <= LONGEST_SIFTED
         and scatter.updates.size <= target.cores * SIFTED_PER_CORE
