@@ -7,21 +7,15 @@ import numpy as np
 import reference
 import torch
 from accuracy import FORMULAS, bound, ulps
-from kinds import ARITHMETIC, EXTREMA, named, owner_of
+from kinds import ARITHMETIC, EXTREMA, forget_plans, named, owner_of
 
 import opsmith
-from opsmith.runtime import eager
 from opsmith.runtime.arrays import NUMPY, torch_kind
 
 GUARD_BYTES = 512
 RUBBISH = 0xA5
 
 allocations = []  # of the call in progress: its results and its workspace, with their guards
-
-
-def forget_plans():
-    for function in eager.functions.values():
-        function.forget()
 
 
 def aligned(nbytes):

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import reference
 import torch
-from kinds import assert_matches, named, needs_gpu
+from kinds import assert_matches, forget_plans, named, needs_gpu
 from processes import IS_LONG, output_of, run_python
 
 import opsmith
@@ -51,8 +51,7 @@ def test_eight_threads_plan_evict_and_call_at_once(name, monkeypatch):
             for call, result in [*zip(work[number], expected[number], strict=True)] * 3:
                 assert_matches(kind.call(*call), result)
 
-    for function in eager.functions.values():
-        function.forget()
+    forget_plans()
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     try:

@@ -6,8 +6,7 @@ test_random.py gives them random calls.
 import numpy as np
 import pytest
 import reference
-from guarded import forget_plans
-from kinds import HAS_GPU, assert_matches
+from kinds import HAS_GPU, assert_matches, forget_plans
 
 from opsmith.families.shared.target import Target
 from opsmith.runtime import devices

@@ -85,7 +85,7 @@ def fetch_together(launches: Sequence[Launch], arch: str) -> None:
 
         with ThreadPoolExecutor(os.cpu_count()) as threads:
             binaries = threads.map(lambda pair: binary(*pair), wanted - fetched)
-            runner_address(arch)
+            runner_address(arch)  # a first call builds this too, so it need not wait its turn
             list(binaries)
     fetched.update(wanted)
 

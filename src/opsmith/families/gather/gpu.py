@@ -37,22 +37,23 @@ def strip_count(problem: Gather, columns: int) -> int:
     return strips if fits and not rest and 2 * problem.out.buffer.nbytes >= table else 1
 
 
-def suits_ranges(problem: Gather, columns: int, target: Target) -> bool:
-    """A range of a table stays in the cache too, and serves rows that are too narrow for strips."""
+def range_count(problem: Gather, columns: int, target: Target) -> int:
+    """A range of a table stays in the cache too, and serves rows that have too few strips."""
     table, vector = problem.source.buffer.span, vector_items(problem.out)
-    return (
+    ranges = cdiv(table, RANGE_PER_CORE * target.cores)
+    fits = (
         columns * problem.out.dtype.itemsize in RANGED_ROW_BYTES
-        and cdiv(table, RANGE_PER_CORE * target.cores) in RANGES
+        and ranges in RANGES
         and table // ALIGNMENT * POINTS <= 1 << 32
         and problem.out.buffer.nbytes >= 2 * table
         and all(step > 0 and step % vector == 0 for step in problem.strides)
     )
+    return ranges if fits else 1
 
 
-def by_ranges(problem: Gather, shape: Shape, index_step: int, target: Target) -> Launch:
+def by_ranges(problem: Gather, shape: Shape, index_step: int, ranges: int) -> Launch:
     (count, columns), vector = shape, vector_items(problem.out)
     table, blocks = problem.source.buffer.span, cdiv(count, POINTS)
-    ranges = cdiv(table, RANGE_PER_CORE * target.cores)
     at = replace(problem.at, view=problem.at.view.unaligned())
     return launch(
         "gather.ranged",
@@ -113,8 +114,8 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
     groups = groups_for(problem, target) if index_strides[-1] else 512
     # The last programs of a strip overshoot it, which only many rows make negligible.
     has_rows = len(shape) == 2 and shape[0] >= 2048 and width == vector and source_strides == (0, 1)
-    if has_rows and suits_ranges(problem, columns, target):
-        return by_ranges(problem, shape, index_strides[0], target)
+    if has_rows and (ranges := range_count(problem, columns, target)) > 1:
+        return by_ranges(problem, shape, index_strides[0], ranges)
     strips = strip_count(problem, columns) if has_rows else 1
     return launch(
         "gather.direct",

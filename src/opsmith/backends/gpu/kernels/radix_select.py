@@ -9,6 +9,7 @@ import triton.language as tl
 
 from opsmith.backends.gpu import ptx
 from opsmith.backends.gpu.kernels.rank import emit, row_of
+from opsmith.backends.gpu.kernels.sort import zeroed_counts
 from opsmith.backends.gpu.language import Block, Const, program, unsigned_type
 
 
@@ -41,9 +42,7 @@ def count_digit(
     row, start = program(n) // parts, program(n) % parts * length
     counts += row * (digits << BITS)
     prefix, _ = leading_digits(counts, digit, k, BITS)
-    bins, table = tl.arange(0, 1 << BITS), ptx.allocate(4 << BITS)
-    ptx.store(table + 4 * bins, bins * 0, True)
-    tl.debug_barrier()
+    bins, table = tl.arange(0, 1 << BITS), zeroed_counts(BITS)
     for done in range(start, tl.minimum(start + length, n), BLOCK):
         i = done + tl.arange(0, BLOCK)
         keys = unsigned_keys(row_of(x, row, inner) + i * x[2], i < n, key_constants, KEY)
