@@ -81,7 +81,9 @@ def first_calls(name, device):
     calls = (prepared(resized(case, lambda _, n=n: n), device) for n in range(33, 40))
     if case.operands[0].shape[0] == 1:  # more rows of this length would be a far larger job
         return [first, None]
-    return [first, statistics.median(seconds(call) - seconds(call) for call in calls)]
+    # A second call has set-up of its own, so the quickest of a few stands for a warm one.
+    added = (seconds(call) - min(seconds(call) for _ in range(5)) for call in calls)
+    return [first, statistics.median(added)]
 
 
 def in_fresh_process(*arguments, **environment):

@@ -21,8 +21,8 @@ def tile(problem: TopK, target: Target) -> Launches:
     n, k = problem.x.shape[1], problem.k
     if problem.x.dtype.itemsize <= 4 and k <= 32 and n <= (2048 if k <= 8 else 512):
         yield from short_rows(problem, target)
-    elif 4 * power_of_two(k) <= most_held(target):
-        yield from descend_in_turns(problem, target)
+    elif 4 * power_of_two(k) <= most_held(target) and (turns := descend_in_turns(problem, target)):
+        yield from turns
     elif 2 * k > n:
         yield from problem.by_sorting(target)
     elif problem.sorted:

@@ -8,19 +8,22 @@ from opsmith.core.view import View
 from opsmith.families.map import copy
 from opsmith.families.rank import TopK
 from opsmith.families.rank.gpu.groups import descend, has_vectors, room_for
-from opsmith.families.shared.launch import Launches
+from opsmith.families.shared.launch import Launch, Launches
 from opsmith.families.shared.sizes import cdiv
 from opsmith.families.shared.target import Target
 from opsmith.families.shared.workspace import laid_out
 
 
-def descend_in_turns(problem: TopK, target: Target) -> Launches:
+def descend_in_turns(problem: TopK, target: Target) -> list[Launch] | None:
+    """None if even the maxima of one row would."""
     given = {view.buffer for view in (problem.x, problem.values, problem.indices)}
     rows, launches = problem.rows, list(descend(problem, target))
-    while rows > 1 and (size := laid_out(launches, given)[1]) > room_for(problem):
+    while (size := laid_out(launches, given)[1]) > room_for(problem):
+        if rows == 1:
+            return None
         rows = max(1, rows * room_for(problem) // size)
         launches = [launch for part in parts(problem, rows) for launch in turn(part, target)]
-    return iter(launches)
+    return launches
 
 
 def stretches(n: int, most: int) -> list[tuple[int, int]]:
