@@ -7,6 +7,7 @@ import pytest
 from kinds import HAS_GPU, named, needs_gpu
 from planning import H100, plan_call
 
+import opsmith
 from opsmith.families.scatter.gpu.buckets import GROUP_BITS
 from opsmith.families.shared.target import Target
 
@@ -17,7 +18,7 @@ FLOATS = [np.float32, np.float64]
 
 def launch_of(*call):
     last = plan_call(TARGET, *call)[0].launches[-1]
-    assert last.kernel == "buckets.collect"
+    assert last.kernel == "bucket_sums.collect"
     return last
 
 
@@ -62,6 +63,53 @@ def test_zeros_and_infinities_add_as_floats_do(dtype, busy):
     assert (np.signbit(totals) == np.signbit(expected))[expected == 0].all()
 
 
+def ascending_call(dtype):
+    """With runs of up to 32 items, many of which cross from one chunk into the next."""
+    rng, count = np.random.default_rng(3), 1100 * TARGET.cores + COUNT
+    ids = np.repeat(np.arange(count) * 3, rng.integers(1, 33, count))[:count]
+    x, v = (rng.integers(-99, 99, n).astype(dtype) for n in (ids[-1] + 1, count))
+    return x, ids, v
+
+
+def check_difference(x, ids, v):
+    expected = x - np.bincount(ids, v, len(x))
+    assert np.array_equal(run("inplace_sub", x, ids, v), expected)
+
+
+@pytest.mark.skipif(HAS_GPU, reason="only the interpreter lets a function be replaced")
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_ascending_places_are_not_dealt(dtype, monkeypatch):
+    monkeypatch.setattr("opsmith.backends.gpu.kernels.bucket_sums.visit_bucket", None)
+    check_difference(*ascending_call(dtype))
+
+
+@pytest.mark.parametrize("flaw", ["none", "stray", "stray start", "long run", "two lists"])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_places_that_nearly_ascend(dtype, flaw):
+    x, ids, v = ascending_call(dtype)
+    chunk = launch_of("inplace_sub", x, ids, v).arguments["CHUNK"].value
+    match flaw:
+        case "stray":  # to the place that an earlier chunk carries
+            ids[chunk - 2 : chunk + 2], ids[5 * chunk + 77] = ids[chunk], ids[chunk]
+        case "stray start":
+            ids[5 * chunk] = ids[chunk + 9]
+        case "long run":
+            ids[2 * chunk - 5 : 4 * chunk + 5] = ids[2 * chunk]
+        case "two lists":
+            ids = np.roll(ids, 3 * chunk)
+    check_difference(x, ids, v)
+
+
+def test_a_bad_index_after_ascending_chunks_changes_nothing():
+    x, ids, v = ascending_call(np.float32)
+    ids[-1] = len(x)
+    kind = named("cuda" if HAS_GPU else "interpreter")
+    target = kind.put(x.copy())
+    with pytest.raises(IndexError), opsmith.checked():
+        kind.run("inplace_add", target, kind.put(ids), kind.put(v))
+    assert np.array_equal(kind.get(target), x)
+
+
 def in_first_bucket(count, buckets):
     rounds, members = np.divmod(np.arange(count), 1 << GROUP_BITS)
     scrambled = rounds * 0x9E3779B9 % 2**32 >> 16
@@ -72,7 +120,7 @@ def in_first_bucket(count, buckets):
 def test_a_bucket_with_more_places_than_cells_is_summed_in_parts():
     x, places = np.arange(COUNT, dtype=np.float32), 1 << 23
     last = launch_of("unsorted_segment_sum", x, np.arange(COUNT), places)
-    assert last.arguments["HASHED"].value
+    assert 1 << last.arguments["cell_bits"] < COUNT
     ids = in_first_bucket(COUNT, last.grid)
     totals = run("unsorted_segment_sum", x, ids, places)
     assert np.array_equal(totals, np.bincount(ids, x, places))

@@ -9,7 +9,7 @@ import reference
 import torch
 import variants
 import variants_cpu
-from kinds import assert_matches, forget_plans, named, needs_gpu
+from kinds import HAS_GPU, assert_matches, forget_plans, named, needs_gpu
 from planning import H100, plan_call
 from processes import ROOT, run_python
 
@@ -17,6 +17,7 @@ import opsmith
 from opsmith.core import dtypes
 from opsmith.families.rank.gpu import turns
 from opsmith.families.scan import gpu as scan_tiling
+from opsmith.families.scatter.gpu import piles
 from opsmith.families.shared.target import Target
 
 CORES = {"interpreter": 2, "numpy": 40, "cuda": 132}
@@ -68,7 +69,11 @@ def test_a_gpu_scan_needs_no_more_than_a_megabyte(function, shape):
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])
 @pytest.mark.parametrize("k", [50, 1000, 2048, 2049, 4096])
 @pytest.mark.parametrize(
-    ("rows", "n"), [(1024, 50_257), (256, 1 << 17), (64, 1 << 20), (16, 1_000_001), (1, 1 << 26)]
+    ("rows", "n"),
+    [
+        *((1024, 50_257), (256, 1 << 17), (64, 1 << 20), (16, 1_000_001)),
+        *((2, 1 << 24), (1, 1 << 24), (1, 42_000_001), (1, 1 << 26)),
+    ],
 )
 def test_a_gpu_top_k_needs_little_more_memory_than_pytorch(rows, n, k, dtype):
     for shape, dim in ((rows, n), 1), ((n, rows), 0):
@@ -166,3 +171,28 @@ def test_a_hundred_repeats_on_a_gpu_give_the_same_bits(name):
 def test_top_k_with_the_shared_memory_of_an_older_card(device_kind, name, monkeypatch):
     monkeypatch.setattr(Target, "has_room", False)
     check_with_new_plans(device_kind, name)
+
+
+@pytest.mark.parametrize("function", ["inplace_add", "inplace_sub"])
+def test_sums_of_odd_rows_keep_subnormals_and_signed_zeros(device_kind, function):
+    """A GPU sends these by atomics, which would flush them."""
+    rng, tiny = np.random.default_rng(0), np.finfo(np.float32).smallest_normal
+    values = np.float32([0, -0.0, tiny / 8, -tiny / 8, tiny, -1.5 * tiny, 2.0**-101, 2.0**-100, 1])
+    x, v = rng.choice(values, (2509, 7)), rng.choice(values, (2500, 7))
+    ids = rng.permutation(len(x))[: len(v)]
+    for target in H100, Target("sm_90", CORES["interpreter"]):
+        assert plan_call(target, function, x, ids, v)[0].launches[-1].arguments["SENDS"].value
+    expected = x.copy()
+    expected[ids] += v if function == "inplace_add" else -v
+    assert device_kind.call(function, x, ids, v).tobytes() == expected.tobytes()
+
+
+@pytest.mark.skipif(HAS_GPU, reason="a GPU reaches them through the variants")
+def test_busy_piles_are_summed_in_strips_if_cores_are_spare(monkeypatch):
+    target = Target("sm_90", cores=8)
+    monkeypatch.setattr("interpreter.SMALL_GPU", target)
+    monkeypatch.setattr("opsmith.families.scatter.gpu.tile", piles.by_piling)
+    call = variants.counts(90, 19), variants.skewed(1500, 90), variants.counts(1500, 19)
+    assert plan_call(target, "inplace_add", *call)[0].launches[0].grid == 2 * 3
+    expected = reference.inplace_add(*call)
+    assert_matches(named("interpreter").call("inplace_add", *call), expected)

@@ -49,6 +49,13 @@ def skewed(count, places):
     return (places ** uniform(count, dtype=F64)).astype(np.int64) - 1
 
 
+def nearly_ascending(count, places):
+    """In runs of about 7, but for one long run and one stray place."""
+    ids = np.sort(integers(count, high=count // 7)) * (places // count)
+    ids[count // 3 : count // 3 + 99], ids[count // 2 + 1] = ids[count // 3], ids[5]
+    return ids
+
+
 def special(x):
     """With NaNs of both signs, infinities and signed zeros sprinkled in."""
     values = np.array([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0], x.dtype)
@@ -89,6 +96,7 @@ CALLS = {
     "gather rows": lambda c: ("gather", normal(c * 600, 128), integers(c * 21, low=-50, high=50)),
     "gather narrow rows": lambda c: ("gather", normal(c * 400, 3), integers(c * 700, high=c * 400, dtype=np.int32)),
     "gather from a small vector": lambda c: ("gather", normal(999), integers(c * 8200, high=999)),
+    "gather from a larger vector": lambda c: ("gather", normal(30_000), integers(c * 8200, high=30_000)),
     "gather odd rows": lambda c: ("gather", normal(c * 40, 70, dtype=F16), integers(c * 21, high=50)),
     "gather long rows": lambda c: ("gather", normal(5, 4200), integers(c, high=5)),
     "gather in strips": lambda c: ("gather", normal(4200, 1024), integers(2201, low=-4200, high=4200)),
@@ -163,13 +171,19 @@ CALLS = {
     "scatter busy buckets": lambda c: ("inplace_sub", counts(c * 900 + 5000, 3, dtype=F16), skewed(22_001, c * 900 + 5000), special(counts(22_001, 3, dtype=F16))),
     "scatter double buckets": lambda c: ("scatter_nd_add", counts(c, 9000, dtype=F64), integers(c * 900 + 9000, 2, high=c), special(counts(c * 900 + 9000, dtype=F64))),
     "scatter hashed buckets": lambda c: ("inplace_add", counts(c * 200_000), skewed(c * 900 + 31_000, c * 200_000), counts(c * 900 + 31_000)),
+    "scatter ascending buckets": lambda c: ("inplace_sub", counts(c * 3000 + 9000), np.sort(integers(c * 3000 + 20_001, high=c * 3000 + 9000)), special(counts(c * 3000 + 20_001))),
+    "scatter nearly ascending buckets": lambda c: ("inplace_add", counts(c * 90_000, dtype=F64), nearly_ascending(c * 900 + 20_000, c * 90_000), counts(c * 900 + 20_000, dtype=F64)),
     "scatter piles": lambda c: ("inplace_sub", counts(c * 3000, 24), integers(c * 200 + 8601, low=-9, high=c * 3000), special(counts(c * 200 + 8601, 24))),
     "scatter busy piles": lambda c: ("unsorted_segment_sum", counts(c * 300 + 9000, 12, dtype=F64), skewed(c * 300 + 9000, 70_000) - 1, 70_000),
     "scatter piles of few places": lambda c: ("scatter_nd_add", counts(90, 9, 20), integers(c * 900 + 11_000, 2, high=3), counts(c * 900 + 11_000, 20)),
     "scatter piles of short runs": lambda c: ("inplace_add", counts(9000, 4, 9)[:, :, 3:8], np.maximum(np.arange(c * 200 + 11_800) % 1024 // 5 - 120, 0), counts(c * 200 + 11_800, 4, 5)),
     "scatter sifted": lambda c: ("inplace_sub", counts(70_000, 26), integers(c * 9 + 2001, low=-9, high=70_000), special(counts(c * 9 + 2001, 26))),
     "scatter sifted strips": lambda c: ("unsorted_segment_sum", counts(c * 9 + 780, 70, dtype=F64), skewed(c * 9 + 780, 3000) - 1, 3000),
-    "scatter sifted busy items": lambda c: ("inplace_add", counts(c * 99, dtype=F64), skewed(32_768, 9), counts(32_768, dtype=F64)),
+    "scatter sifted busy items": lambda c: ("inplace_add", counts(c * 99, dtype=F64), skewed(16_384, 9), counts(16_384, dtype=F64)),
+    "scatter piles in turns": lambda c: ("inplace_add", counts(c * 3000, 9), integers(c * 2800 + 12_001, high=c * 3000), counts(c * 2800 + 12_001, 9)),
+    "scatter busy piles in strips": lambda c: ("inplace_add", counts(9000, 19, dtype=F64), skewed(c * 130 + 8200, 9000), counts(c * 130 + 8200, 19, dtype=F64)),
+    "scatter carried items": lambda c: ("unsorted_segment_prod", factors(c * 65_537, dtype=F16), integers(c * 65_537, low=-9, high=c * 9000), c * 9000),
+    "scatter carried sorted items": lambda c: ("unsorted_segment_prod", factors(c * 65_537), np.sort(skewed(c * 65_537, c * 9000)), c * 9000),
     "scatter transposed rows": lambda c: ("unsorted_segment_prod", factors(2201, 2001)[::50].T, skewed(2001, 300), 300),
     "scatter very wide rows": lambda c: ("unsorted_segment_prod", factors(c + 38, c * 300), integers(c + 38, low=-1, high=3), 4),
     "scatter dealt update": lambda c: ("inplace_update", normal(c * 3000, 7, dtype=F16), skewed(5001, c * 3000), normal(5001, 7, dtype=F16)),
@@ -182,6 +196,7 @@ CALLS = {
     "scatter sparse row update": lambda c: ("inplace_update", normal(c * 9000, 32, dtype=F16), np.tile(integers(4501, high=c * 9000), 2), normal(9002, 32, dtype=F16)),
     "scatter long row update": lambda c: ("inplace_update", normal(c * 99, 300, dtype=F16), integers(9001, high=c * 99), normal(9001, 300, dtype=F16)),
     "scatter wide update": lambda c: ("inplace_update", normal(c * 9000, 40), integers(c * 4200, high=c * 900), normal(c * 4200, 40)),
+    "scatter transposed update": lambda c: ("inplace_update", np.zeros((41, 110_000), F32).T, skewed(c * 900 + 24_001, 110_000), normal(c * 900 + 24_001, 41)),
     "scatter wide sparse update": lambda c: ("inplace_update", np.zeros((c * 9000 + 132_000, 33), np.int8), skewed(c * 2100, c * 9000 + 132_000), counts(c * 2100, 33, dtype=np.int8)),
     "top_k routing": lambda c: ("top_k", special(normal(c * 64 + 1, 256, dtype=BFLOAT16)), 8),
     "top_k short odd rows": lambda c: ("top_k", integers(c * 3, 77, high=20, dtype=np.uint32), 30, True, 1, False),
@@ -246,6 +261,7 @@ WIDE = [
     "scatter tables in ranges",
     "scatter busy buckets",
     "scatter hashed buckets",
+    "scatter ascending buckets",
     "scatter busy piles",
     "scatter sifted",
     "scatter dealt update",

@@ -35,8 +35,8 @@ class Warps:
         return self.allocate_large(size)
 
     def allocate_large(self, size):
-        start = self.memory.size
-        self.memory = np.concatenate([self.memory, np.full(int(data_of(size)), RUBBISH, np.uint8)])
+        start, padded = self.memory.size, -(-int(data_of(size)) // 16) * 16
+        self.memory = np.concatenate([self.memory, np.full(padded, RUBBISH, np.uint8)])
         assert self.memory.size <= 227 << 10
         return block(start, tl.int32)
 
@@ -50,6 +50,8 @@ class Warps:
     def load(self, address, dtype):
         words = self.words(getattr(dtype, "value", dtype))
         return block(words[data_of(address) // words.itemsize], getattr(dtype, "value", dtype))
+
+    look_up = load
 
     def store(self, address, x, mask):
         words = self.words(x.dtype)
@@ -114,6 +116,9 @@ class Warps:
 
     def prefetch(self, pointers, mask):
         pass
+
+    def anew(self, x):
+        return x
 
     def log2(self, x):
         return block(np.log2(data_of(x)), tl.float32)

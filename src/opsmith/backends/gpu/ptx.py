@@ -33,6 +33,12 @@ def thread() -> Block:
 
 
 @triton.jit
+def anew(x: Block) -> Block:
+    """The same 32-bit integer. What follows from it is computed again, not kept in registers."""
+    return tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], tl.int32, False, 1)
+
+
+@triton.jit
 def log2(x: Block) -> Block:
     """Within 2**-22, absolute for x in [0.5, 2] and relative elsewhere."""
     return tl.inline_asm_elementwise("lg2.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
@@ -136,6 +142,13 @@ def allocate_large(BYTES: Const) -> Block:
 def load(address: Block, DTYPE: Const) -> Block:
     TEXT: Const = sized("ld.volatile.shared.b# $0, [$1];", DTYPE)
     return tl.inline_asm_elementwise(TEXT, sized("=?,r", DTYPE), [address], DTYPE.value, False, 1)
+
+
+@triton.jit
+def look_up(address: Block, DTYPE: Const) -> Block:
+    """For words that no longer change. Triton's copies of it merge, where those of `load` stay."""
+    TEXT: Const = sized("ld.shared.b# $0, [$1];", DTYPE)
+    return tl.inline_asm_elementwise(TEXT, sized("=?,r", DTYPE), [address], DTYPE.value, True, 1)
 
 
 @triton.jit

@@ -72,15 +72,15 @@ def by_ranges(problem: Gather, shape: Shape, index_step: int, ranges: int) -> La
     )
 
 
-def groups_for(problem: Gather, target: Target) -> int:
-    """Of single items. Programs start at about one per nanosecond, so each needs enough to do."""
+def program_for(problem: Gather, target: Target) -> tuple[int, int]:
+    """Its single items and its warps. Programs start at one a nanosecond, so each needs enough."""
     if problem.out.size <= target.cores << 13:
-        return 256
+        return 256, 4
     if problem.at.view.buffer.nbytes < problem.out.size:
-        return 1024  # the same few points serve many lines, so nothing waits for them
+        return 1024, 4  # the same few points serve many lines, so nothing waits for them
     table = problem.source.buffer.span
-    barely_fits_core = 96 << 10 < table < 512 << 10  # larger programs are a fifth slower for these
-    return 512 if table <= GPU_CACHE_BYTES // 4 and not barely_fits_core else 256
+    barely_fits_core = 96 << 10 < table < 512 << 10  # busier threads are a fifth slower for these
+    return 512, 4 if table <= GPU_CACHE_BYTES // 4 and not barely_fits_core else 8
 
 
 def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) -> Launch:
@@ -111,7 +111,7 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
         )
 
     width = math.gcd(columns, vector) if index_strides[-1] == 0 else 1
-    groups = groups_for(problem, target) if index_strides[-1] else 512
+    groups, warps = program_for(problem, target) if index_strides[-1] else (512, 4)
     # The last programs of a strip overshoot it, which only many rows make negligible.
     has_rows = len(shape) == 2 and shape[0] >= 2048 and width == vector and source_strides == (0, 1)
     if has_rows and (ranges := range_count(problem, columns, target)) > 1:
@@ -120,6 +120,7 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
     return launch(
         "gather.direct",
         cdiv(out.size // width, groups * strips) * strips,
+        warps=warps,
         # Single items go to neighbouring lanes, not four to a thread, so that reads coalesce too.
         out=out if width > 1 else out.unaligned(),
         source=source,

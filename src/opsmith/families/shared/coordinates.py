@@ -107,9 +107,12 @@ class Coordinates:
             "coordinates.locate", grid, count=self.count, places=self.places, **sizes, **arguments
         )
 
-    def check(self, target: Target) -> Launches:
-        """Only check the points."""
+    def check(self, target: Target, only_checked: bool = False) -> Launches:
+        """Only check the points.
+
+        `only_checked` is for a kernel that checks as it writes, as an error must change no input.
+        """
         if self.view.buffer.nbytes:
             compact = self.without_repeats()
             points = yield from compact.listed(target)
-            yield compact.locating(target, keys=None, **points)
+            yield compact.locating(target, keys=None, only_checked=only_checked, **points)

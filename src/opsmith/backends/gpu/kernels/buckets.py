@@ -2,17 +2,18 @@
 
 The output is dealt to 2**bits buckets in groups of neighbours, and numbered within its bucket by
 slot. `deal` orders each chunk of the updates by bucket. A program of the second launch then reads
-one bucket's share of every chunk: `collect` here, or `overwrite.keep_last`. Timing decides the
-order within a share, which neither lets show.
+one bucket's share of every chunk: `bucket_sums.collect` or `overwrite.keep_last`. Timing
+decides the order within a share, which neither lets show.
 """
 
 import triton
 import triton.language as tl
 
 from opsmith.backends.gpu import ptx
-from opsmith.backends.gpu.kernels import cells
-from opsmith.backends.gpu.kernels.coordinates import check, last_alike, resolve, scrambled
-from opsmith.backends.gpu.kernels.rows import item_at, read, row_and_column, settle
+from opsmith.backends.gpu.kernels import ascending, cells
+from opsmith.backends.gpu.kernels.coordinates import check, last_alike, scrambled
+from opsmith.backends.gpu.kernels.rows import item_at, origin_of, pointers_to, read, row_and_column
+from opsmith.backends.gpu.kernels.sort import read_tile, warp_order
 from opsmith.backends.gpu.language import Block, Const, as_integer, program
 
 MOST_PROBES = tl.constexpr(64)
@@ -34,78 +35,132 @@ def key_of(bucket: Block, slot: Block, bits: Block, GROUP_BITS: Const) -> Block:
 
 
 @triton.jit
-def tally(tallies: Block, own: Block, live: Block, BUCKETS: Const) -> Block:
-    """How many live items each bucket has."""
+def tally(tallies: Block, keys: Block, bits: Block, GROUP_BITS: Const, BUCKETS: Const) -> Block:
+    """How many keys each bucket has. Negative ones are in none."""
     each = tallies + 4 * tl.arange(0, BUCKETS)
     ptx.store(each, each * 0, True)
     tl.debug_barrier()
-    ptx.increment(own, live)
+    for i in tl.static_range(len(keys)):
+        ptx.increment(tallies + 4 * bucket_and_slot(keys[i], bits, GROUP_BITS)[0], keys[i] >= 0)
     tl.debug_barrier()
     return ptx.load(each, tl.int32)
 
 
 @triton.jit
-def sum_repeats(room: Block, key: Block, x: Block, live: Block) -> Block:
-    """Nearly all items with one key become one item. Gives the new values, and which are live."""
-    CHUNK: Const = x.shape[0]
+def put_away(room: Block, keys: Block, terms: Block, local: Block, CHUNK: Const) -> None:
+    """The rare paths work on shared memory, so that they take no registers from the usual one."""
+    SIZE: Const = terms[0].dtype.primitive_bitwidth // 8
+    for i in tl.static_range(len(keys)):
+        ptx.store(room + 4 * local + 128 * i, keys[i], True)
+        ptx.store(room + SIZE * local + (4 * CHUNK + SIZE * 32 * i), terms[i], True)
+    tl.debug_barrier()
+
+
+@triton.jit(noinline=True)
+def merge_repeats(room: Block, neutral: Block, SUMS: Const, CHUNK: Const) -> None:
+    """Of nearly all items with one key, only the last stays. If it SUMS, it gets their sum."""
     local, digits = tl.arange(0, CHUNK), cells.digits_for(tl.full((), CHUNK, tl.int32))
-    last = last_alike(key, live, local, room)
+    terms = room + 4 * CHUNK + neutral.dtype.primitive_bitwidth // 8 * local
+    key, words = ptx.load(room + 4 * local, tl.int32), ptx.load(terms, as_integer(neutral).dtype)
+    last = last_alike(key, key >= 0, local, room)
     tl.debug_barrier()
-    cells.clear(room + 4 * local, CHUNK, cells.planes(x.dtype))
+    if SUMS:
+        x = words.to(neutral.dtype, bitcast=True)
+        cells.clear(room + 4 * local, CHUNK, cells.planes(x.dtype))
+        tl.debug_barrier()
+        cells.note(room + 4 * last, x, key >= 0)
+        tl.debug_barrier()
+        cells.add(room + 4 * last, x, key >= 0, digits, CHUNK)
+        tl.debug_barrier()
+        words = as_integer(cells.total(room + 4 * local, digits, x.dtype, CHUNK)[0])
+        tl.debug_barrier()
+    ptx.store(room + 4 * local, tl.where(last == local, key, -1), True)
+    ptx.store(terms, words, True)
     tl.debug_barrier()
-    cells.note(room + 4 * last, x, live)
-    tl.debug_barrier()
-    cells.add(room + 4 * last, x, live, digits, CHUNK)
-    tl.debug_barrier()
-    return cells.total(room + 4 * local, digits, x.dtype, CHUNK)
 
 
 @triton.jit
 def deal(
     slots: Block, terms: Block, shares: Block, updates: Block, index: Block, index_step: Block,
-    axes: Block, fault: Block, items: Block, inner: Block, bits: Block, neutral: Block,
-    SUMS: Const, WRAP: Const, GROUP_BITS: Const, CHUNK: Const, BUCKETS: Const,
+    axes: Block, fault: Block, items: Block, inner: Block, bits: Block, ahead: Block,
+    out: Block, carries: Block, neutral: Block, MERGE: Const, SUMS: Const, WRAP: Const,
+    GROUP_BITS: Const, CHUNK: Const, CHUNKS: Const, BUCKETS: Const, THREADS: Const,
 ) -> None:  # fmt: skip
     """A word of `shares` has a bucket's start in the chunk, and in its high half the length.
 
     Unless it SUMS, order matters, so a slot goes as slot * CHUNK + the item's place in the chunk.
-    Without `terms` the items are whole rows, which stay where they are.
+    Without `terms` the items are whole rows, which stay where they are. With `carries`, an
+    ascending chunk goes straight to `out`.
     """
-    local, buckets = tl.arange(0, CHUNK), tl.arange(0, BUCKETS)
-    item = program(items) * CHUNK + local
-    j, column = row_and_column(item, inner)
-    place, live, is_bad = resolve(index + j * index_step, item < items, axes, WRAP)
-    x = local if terms is None else read(updates, j, column, item < items, neutral)
-    check(index + j * index_step, is_bad, axes, fault, WRAP)
-    room = ptx.allocate_large(4 * cells.planes(x.dtype) * CHUNK)
-    tallies = ptx.allocate(4 * BUCKETS)
-    key, bits = item_at(place, column, inner).to(tl.int32), bits.to(tl.int32)
-    bucket, slot = bucket_and_slot(key, bits, GROUP_BITS)
-    own = tallies + 4 * bucket
-    lengths = tally(tallies, own, live, BUCKETS)
-    if tl.max(lengths) > (2 * CHUNK >> bits) + CHUNK // 128:
-        # A busy place would hold up its bucket.
-        if SUMS:
-            x, live = sum_repeats(room, key, x, live)
-        else:
-            live &= last_alike(key, live, local, room) == local
-        lengths = tally(tallies, own, live, BUCKETS)
-    starts, used = tl.cumsum(lengths, 0) - lengths, tl.sum(lengths)
-    ptx.store(tallies + 4 * buckets, starts, True)
-    own_shares = shares + (program(items) << bits)
-    tl.store(own_shares + buckets, starts + (lengths << 16), buckets >> bits == 0)
+    ITEMS: Const = CHUNK // THREADS
+    SIZE: Const = neutral.dtype.primitive_bitwidth // 8
+    first, local = program(items) * CHUNK, warp_order(THREADS, ITEMS)
+    bad_point = tl.full((THREADS,), -1, items.dtype)
+    keys: Block = ()
+    words: Block = ()
+    for i in tl.static_range(ITEMS):
+        j, column, place, live, is_bad = origin_of(
+            index, index_step, first + local + 32 * i, items, inner, axes, WRAP
+        )
+        x = local * 0 if terms is None else read(updates, j, column, None, neutral)
+        keys += (tl.where(live, item_at(place, column, inner).to(tl.int32), -1),)
+        words, bad_point = words + (as_integer(x),), tl.where(is_bad, j, bad_point)
+    if ahead is not None:  # memory would idle while the items are dealt
+        later = first + ahead + tl.arange(0, CHUNK // 8) * 8
+        row, column = row_and_column(later, inner)
+        ptx.prefetch(index + row * index_step, later < items)
+        if terms is not None:
+            ptx.prefetch(pointers_to(updates, row, column), later < items)
+    check(index + bad_point * index_step, bad_point >= 0, axes, fault, WRAP)
+    room = ptx.allocate_large(4 * cells.planes(neutral.dtype) * CHUNK)
+    tallies, bits = ptx.allocate(4 * BUCKETS + 4), bits.to(tl.int32)
+    buckets = tl.arange(0, BUCKETS)
+    own_shares = shares + (program(items) << bits) + buckets
+    lengths = tally(tallies, keys, bits, GROUP_BITS, BUCKETS)
+    is_busy = tl.max(lengths) > (2 * CHUNK >> bits) + max(32, CHUNK // 128)
+    may_ascend = False if carries is None else ascending.may_ascend(keys)
+    if is_busy | may_ascend:
+        put_away(room, keys, words, ptx.anew(local), CHUNK)
+        if carries is not None:
+            if may_ascend:
+                points = index, index_step, items, axes
+                if ascending.add_chunk(
+                    out, carries, points, room, neutral, MERGE, WRAP, CHUNK, CHUNKS
+                ):
+                    tl.store(own_shares, 0, buckets >> bits == 0)
+                    return
+        if is_busy:  # a busy place would hold up its bucket
+            merge_repeats(room, neutral, SUMS, CHUNK)
+        lanes = ptx.anew(local)
+        keys, words = read_tile(room, keys, lanes), read_tile(room + 4 * CHUNK, words, lanes)
+        lengths = tally(tallies, keys, bits, GROUP_BITS, BUCKETS)
+    if carries is not None:
+        tl.store(carries[0] + tl.program_id(0), ascending.DEALT)
+    ends = tl.cumsum(lengths, 0)
+    ptx.store(tallies + 4 * buckets, ends - lengths, True)
+    ptx.store(tallies + 4 * buckets + 4, ends, buckets == BUCKETS - 1)
+    tl.store(own_shares, ends - lengths + (lengths << 16), buckets >> bits == 0)
     tl.debug_barrier()
 
-    rank = ptx.fetch_add(own, local * 0 + 1, live)
-    SIZE: Const = x.dtype.primitive_bitwidth // 8
-    ptx.store(room + 4 * rank, slot if SUMS else slot * CHUNK + local, live)
-    if terms is not None:
-        ptx.store(room + 4 * CHUNK + SIZE * rank, as_integer(x), live)
+    ranks: Block = ()
+    for i in tl.static_range(ITEMS):
+        bucket, _ = bucket_and_slot(keys[i], bits, GROUP_BITS)
+        ranks += (ptx.fetch_add(tallies + 4 * bucket, local * 0 + 1, keys[i] >= 0),)
+    for i in tl.static_range(ITEMS):
+        slot, live = bucket_and_slot(keys[i], bits, GROUP_BITS)[1], keys[i] >= 0
+        ptx.store(room + 4 * ranks[i], slot if SUMS else slot * CHUNK + local + 32 * i, live)
+        if terms is not None:
+            ptx.store(room + 4 * CHUNK + SIZE * ranks[i], words[i], live)
     tl.debug_barrier()
-    tl.store(slots + item, ptx.load(room + 4 * local, tl.int32), local < used)
+    left = ptx.load(tallies + 4 * BUCKETS, tl.int32) - local
+    keys = read_tile(room, keys, local)
     if terms is not None:
-        term = ptx.load(room + 4 * CHUNK + SIZE * local, as_integer(x).dtype)
-        tl.store(terms + item, term.to(x.dtype, bitcast=True), local < used)
+        words = read_tile(room + 4 * CHUNK, words, local)
+    for i in tl.static_range(ITEMS):
+        tl.store(slots + (first + local) + 32 * i, keys[i], 32 * i < left)
+        if terms is not None:
+            term = words[i].to(neutral.dtype, bitcast=True)
+            tl.store(terms + (first + local) + 32 * i, term, 32 * i < left)
 
 
 @triton.jit
@@ -178,62 +233,3 @@ def cell_of(slot: Block, live: Block, owners: Block, low: Block, span: Block, bi
             is_lost &= (owner != 0) & (owner != slot + 1)
             cell, probes = tl.where(is_lost, cell + (step >> 3 | 1) & last, cell), probes + 1
     return cell, live, is_lost
-
-
-@triton.jit
-def add_term(
-    _start: Block, slot: Block, x: Block, live: Block, room: Block, owners: Block, low: Block,
-    span: Block, digits: Block, CELLS: Const, HASHED: Const,
-) -> Block:  # fmt: skip
-    """Until the `digits` are known, only note its size."""
-    is_lost = live & ~live
-    if HASHED:
-        slot, live, is_lost = cell_of(slot, live, owners, low, span, CELLS.bit_length() - 1)
-    if digits == 0:
-        cells.note(room + 4 * slot, x, live)
-    else:
-        cells.add(room + 4 * slot, x, live, digits, CELLS)
-    return is_lost
-
-
-@triton.jit
-def collect(
-    out: Block, base: Block, slots: Block, terms: Block, shares: Block, size: Block, inner: Block,
-    chunks: Block, bits: Block, width: Block, lane_bits: Block, neutral: Block, empty: Block,
-    MERGE: Const, GROUP_BITS: Const, CHUNK: Const, CELLS: Const, HASHED: Const, THREADS: Const,
-    BATCH: Const, STEPS: Const,
-) -> None:  # fmt: skip
-    """Sum a bucket of `width` slots.
-
-    If the slots are more than the cells they are HASHED. Should the cells run out, the bucket is
-    summed in halves, then quarters and so on.
-    """
-    PLANES: Const = cells.planes(neutral.dtype)
-    ptx.declare_vote()
-    room = ptx.allocate_large(4 * (PLANES + HASHED) * CELLS)
-    owners, bucket = room + 4 * PLANES * CELLS, program(size)
-    low, span = width * 0, width
-    while low < width:
-        tl.debug_barrier()
-        for start in range(0, CELLS if HASHED else width, THREADS):
-            own = room + 4 * (start + tl.arange(0, THREADS)).to(tl.int32)
-            cells.clear(own, CELLS, PLANES + HASHED)
-        found, digits = 0, 0
-        for _ in range(2):
-            if found >= 0:
-                found = visit_bucket(
-                    add_term, (room, owners, low, span, digits, CELLS, HASHED), bucket, slots,
-                    terms, shares, chunks, bits, lane_bits, CHUNK, THREADS, BATCH, STEPS,
-                )  # fmt: skip
-                digits = cells.digits_for(found)
-        if found < 0:
-            span //= 2
-        else:
-            for start in range(0, CELLS if HASHED else width, 4 * THREADS):
-                each = (start + tl.arange(0, 4 * THREADS)).to(tl.int32)
-                total, is_hit = cells.total(room + 4 * each, digits, neutral.dtype, CELLS)
-                number = ptx.load(owners + 4 * each, tl.int32) - 1 if HASHED else each
-                key = key_of(bucket, number, bits, GROUP_BITS)
-                is_own = is_hit if HASHED else (each < width) & (key < size)
-                settle(out, base, key, is_own, is_hit, total + neutral, inner, empty, MERGE)
-            low += span

@@ -37,6 +37,16 @@ def resolve(points: Block, mask: Block, axes: Block, WRAP: Const, EVICT: Const =
 
 
 @triton.jit
+def place_of(index: Block, step: Block, j: Block, count: Block, axes: Block, WRAP: Const) -> Block:
+    """`resolve` for points by number. Those past the end read the last one again.
+
+    A mask for each would use up the predicates, and the assembler would have the loads take turns.
+    """
+    place, inside, is_bad = resolve(index + tl.minimum(j, count - 1) * step, j == j, axes, WRAP)
+    return place, inside & (j < count), is_bad & (j < count)
+
+
+@triton.jit
 def report_among(points: Block, is_bad: Block, axes: Block, fault: Block, WRAP: Const) -> None:
     for k in tl.static_range(len(axes)):
         given, _, _, bad = coordinate(points, is_bad, axes[k], WRAP)
@@ -99,8 +109,7 @@ def locate(
 ) -> None:  # fmt: skip
     """Without `keys`, it only checks."""
     j = program(count) * BLOCK + tl.arange(0, BLOCK)
-    points = index + j * index_step
-    place, inside, is_bad = resolve(points, j < count, axes, WRAP)
+    place, inside, is_bad = place_of(index, index_step, j, count, axes, WRAP)
     if keys is not None:
         tl.store(keys + j, tl.where(inside, place, places), j < count)
-    check(points, is_bad, axes, fault, WRAP)
+    check(index + j * index_step, is_bad, axes, fault, WRAP)

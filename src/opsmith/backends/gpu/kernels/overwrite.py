@@ -11,6 +11,7 @@ from opsmith.backends.gpu.kernels.coordinates import (
     check,
     has_bad_point,
     last_alike,
+    place_of,
     resolve,
 )
 from opsmith.backends.gpu.kernels.rows import pointers_to, tile_of
@@ -32,7 +33,7 @@ def dealt(
     bad_point = tl.full((POINTS,), -1, count.dtype)
     for start in range(0, count, POINTS):
         j = start + tl.arange(0, POINTS)
-        place, inside, is_bad = resolve(index + j * index_step, j < count, axes, WRAP)
+        place, inside, is_bad = place_of(index, index_step, j, count, axes, WRAP)
         slot = divide(place, programs)
         is_mine = inside & (place - slot * programs[0] == program(count))
         ptx.raise_to(lasts + 4 * slot.to(tl.int32), j.to(tl.int32), is_mine)
@@ -52,10 +53,10 @@ def dealt(
     for number in range((length + ROWS - 1) // ROWS * ((inner + COLUMNS - 1) // COLUMNS)):
         block, columns = tile_of(number, inner, COLUMNS)
         entry = (block * ROWS + tl.arange(0, ROWS))[:, None].to(tl.int32)
-        row = ptx.load(lasts + 4 * (entry % SLOTS), tl.int32).to(count.dtype)
-        goal = resolve(index + row * index_step, entry < length, axes, WRAP)[0]
+        row = ptx.load(lasts + 4 * tl.minimum(entry, length - 1), tl.int32).to(count.dtype)
+        goal = resolve(index + row * index_step, row == row, axes, WRAP)[0]
+        items = tl.load(pointers_to(updates, row, columns), columns < inner)
         mask = (entry < length) & (columns < inner)
-        items = tl.load(pointers_to(updates, row, columns), mask)
         tl.store(pointers_to(out, goal, columns), items, mask)
 
 
@@ -146,7 +147,7 @@ def claim(
 ) -> None:  # fmt: skip
     """Give each place the number of its last point, from 1. Known losers get no key."""
     j = program(count) * BLOCK + tl.arange(0, BLOCK)
-    place, live, is_bad = resolve(index + j * index_step, j < count, axes, WRAP)
+    place, live, is_bad = place_of(index, index_step, j, count, axes, WRAP)
     live &= last_alike(place, live, tl.arange(0, BLOCK)) == tl.arange(0, BLOCK)
     mine, slot = (j + 1).to(owners.dtype.element_ty), place
     tl.store(keys + j, tl.where(live, place, -1), j < count)
@@ -160,9 +161,9 @@ def claim(
 @triton.jit
 def write_owners(
     out: Block, updates: Block, keys: Block, slots: Block, owners: Block, count: Block,
-    inner: Block, ROWS: Const, COLUMNS: Const,
+    inner: Block, blocks: Block, ROWS: Const, COLUMNS: Const,
 ) -> None:  # fmt: skip
-    block, columns = tile_of(program(count), inner, COLUMNS)
+    block, columns = tile_of(program(count), inner, COLUMNS, blocks)
     j = (block * ROWS + tl.arange(0, ROWS))[:, None]
     place = tl.load(keys + j, j < count, -1)
     slot = place if slots is None else tl.load(slots + j, j < count)

@@ -5,6 +5,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
+from opsmith.backends.gpu.kernels.coordinates import resolve
 from opsmith.backends.gpu.language import Block, Const, divide, store, widen
 
 # Where it sees no contiguous axis, Triton 3.6 runs the lanes down the rows, and later ones along.
@@ -52,6 +53,16 @@ def row_and_column(item: Block, inner: Block) -> Block:
 
 
 @triton.jit
+def origin_of(
+    index: Block, step: Block, item: Block, items: Block, inner: Block, axes: Block, WRAP: Const
+) -> Block:
+    """An update's row and column, then what `place_of` gives. They can be read without a mask."""
+    j, column = row_and_column(tl.minimum(item, items - 1), inner)
+    place, inside, is_bad = resolve(index + j * step, j == j, axes, WRAP)
+    return j, column, place, inside & (item < items), is_bad
+
+
+@triton.jit
 def item_at(row: Block, column: Block, inner: Block) -> Block:
     return row if inner is None else row * inner[0] + column
 
@@ -70,7 +81,12 @@ def settle(
 
 
 @triton.jit
-def tile_of(number: Block, inner: Block, COLUMNS: Const) -> Block:
-    """A program's block of rows and its columns. Neighbouring programs share rows."""
+def tile_of(number: Block, inner: Block, COLUMNS: Const, blocks: Block = None) -> Block:
+    """A program's block of rows and its columns.
+
+    Neighbouring programs share rows or, given the number of `blocks`, columns.
+    """
     across = (inner + COLUMNS - 1) // COLUMNS
+    if blocks is not None:
+        number = number % blocks * across + number // blocks
     return number // across, (number % across * COLUMNS + tl.arange(0, COLUMNS))[None, :]

@@ -105,14 +105,8 @@ def walk(
     marks: Block, count: Block, places: Block, inner: Block, length: Block, chunks: Block,
     neutral: Block, COMBINE: Const, MERGE: Const, PIECES: Const, COLUMNS: Const, BATCH: Const,
 ) -> None:  # fmt: skip
-    """For wide rows: threads keep to their columns and walk a piece of `length` rows of a chunk.
-
-    With the number of `chunks`, neighbouring programs share columns instead of rows.
-    """
-    number = program(count)
-    if chunks is not None:
-        number = number % chunks * ((inner + COLUMNS - 1) // COLUMNS) + number // chunks
-    chunk, columns = tile_of(number, inner, COLUMNS)
+    """For wide rows: threads keep to their columns and walk a piece of `length` rows of a chunk."""
+    chunk, columns = tile_of(program(count), inner, COLUMNS, chunks)
     piece = tl.arange(0, PIECES)[:, None]
     start, wanted = (chunk * PIECES + piece) * length, columns < inner
     before, first = key_at(keys, start - 1, count, places), key_at(keys, start, count, places)

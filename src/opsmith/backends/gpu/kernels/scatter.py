@@ -4,8 +4,8 @@ import triton
 import triton.language as tl
 
 from opsmith.backends.gpu import ptx
-from opsmith.backends.gpu.kernels.coordinates import check, last_alike, resolve
-from opsmith.backends.gpu.kernels.rows import item_at, pointers_to, row_and_column
+from opsmith.backends.gpu.kernels.coordinates import check, last_alike
+from opsmith.backends.gpu.kernels.rows import item_at, origin_of, pointers_to
 from opsmith.backends.gpu.language import Block, Const, program
 
 
@@ -28,9 +28,8 @@ def raise_keys(
 ) -> None:  # fmt: skip
     """Keep the highest key of each slot."""
     item = program(items) * BLOCK + tl.arange(0, BLOCK)
-    j, column = row_and_column(item, inner)
-    place, inside, is_bad = resolve(index + j * index_step, item < items, axes, WRAP)
-    bits = tl.load(pointers_to(updates, j, column), item < items).to(key_constants[0].dtype)
+    j, column, place, inside, is_bad = origin_of(index, index_step, item, items, inner, axes, WRAP)
+    bits = tl.load(pointers_to(updates, j, column)).to(key_constants[0].dtype)
     keys, slots = KEY(bits, *key_constants), pointers_to(table, place, column)
     # Most keys already lose, which even a stale look shows.
     wins = inside & (keys > tl.load(slots, inside))
@@ -45,9 +44,8 @@ def add_integers(
     items: Block, inner: Block, MERGE: Const, WRAP: Const, BLOCK: Const,
 ) -> None:  # fmt: skip
     item = program(items) * BLOCK + tl.arange(0, BLOCK)
-    j, column = row_and_column(item, inner)
-    place, inside, is_bad = resolve(index + j * index_step, item < items, axes, WRAP)
-    terms = tl.load(pointers_to(updates, j, column), item < items)
+    j, column, place, inside, is_bad = origin_of(index, index_step, item, items, inner, axes, WRAP)
+    terms = tl.load(pointers_to(updates, j, column))
     if MERGE is not None:
         terms = MERGE(terms * 0, terms)
     terms, acts = pool(item_at(place, column, inner), terms, inside, ptx.add_to)

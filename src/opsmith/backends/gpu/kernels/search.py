@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from opsmith.backends.gpu import ptx
-from opsmith.backends.gpu.kernels.coordinates import check, resolve
+from opsmith.backends.gpu.kernels.coordinates import check, place_of
 from opsmith.backends.gpu.kernels.rows import pointers_to, read, tile_of, write
 from opsmith.backends.gpu.language import Block, Const, program, store, unwrapped
 
@@ -22,12 +22,12 @@ def owners(
     number, columns = tile_of(program(count), inner, COLUMNS)
     place, wanted = number, columns < inner
     if BY_POINT:
-        place = resolve(index + number * index_step, number < count, axes, WRAP)[0]
+        place = place_of(index, index_step, number, count, axes, WRAP)[0]
     # The first and the last point at this place; a bad point shows as a first one of -1.
     firsts, lasts = tl.full((POINTS,), count, count.dtype), tl.full((POINTS,), -1, count.dtype)
     for start in range(0, count, POINTS):
         j = start + tl.arange(0, POINTS)
-        found, inside, is_bad = resolve(index + j * index_step, j < count, axes, WRAP)
+        found, inside, is_bad = place_of(index, index_step, j, count, axes, WRAP)
         is_mine = inside & (found == place)
         firsts = tl.minimum(firsts, tl.where(is_bad, -1, tl.where(is_mine, j, count)))
         lasts = tl.where(is_mine, j, lasts)
@@ -38,7 +38,7 @@ def owners(
         if tl.program_id(0) == 0:
             for again in range(0, count, POINTS):
                 each = again + tl.arange(0, POINTS)
-                bad = resolve(index + each * index_step, each < count, axes, WRAP)[2]
+                bad = place_of(index, index_step, each, count, axes, WRAP)[2]
                 check(index + each * index_step, bad, axes, fault, WRAP)
     elif first == number if BY_POINT else first < count:
         if COMBINE is None:
@@ -68,7 +68,7 @@ def combine_later(
     totals = tl.full((ROWS, columns.shape[1]), neutral, neutral.dtype)
     for start in range(first // POINTS * POINTS, last + 1, POINTS):
         j = start + tl.arange(0, POINTS)
-        found, inside, _ = resolve(index + j * index_step, j <= last, axes, WRAP)
+        found, inside, _ = place_of(index, index_step, j, last + 1, axes, WRAP)
         is_mine = inside & (found == place) & (j > first)
         tally = tl.cumsum(is_mine.to(tl.int32), 0)
         tl.debug_barrier()

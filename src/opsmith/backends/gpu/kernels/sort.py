@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from opsmith.backends.gpu import ptx
-from opsmith.backends.gpu.kernels.coordinates import check, resolve
+from opsmith.backends.gpu.kernels.coordinates import check, place_of
 from opsmith.backends.gpu.language import Block, Const, compiled, program, unsigned_type
 from opsmith.families.shared.combiners import maximum
 
@@ -73,7 +73,7 @@ def read_tile(room: Block, like: Block, local: Block) -> Block:
     SIZE: Const = like[0].dtype.primitive_bitwidth // 8
     items: Block = ()
     for j in tl.static_range(len(like)):
-        items += (ptx.load(room + SIZE * (local + 32 * j), like[0].dtype),)
+        items += (ptx.load(room + SIZE * local + SIZE * 32 * j, like[0].dtype),)
     return items
 
 
@@ -168,7 +168,7 @@ def sort_tile(room: Block, keys: Block, items: Block, bits: Block, BITS: Const) 
 def place(
     keys: Block, positions: Block, totals: Block, out_keys: Block, out_positions: Block, n: Block,
     parts: Block, shift: Block, bins: Block, mask: Block, disorder: Block, original: Block,
-    is_last: Block, BITS: Const, THREADS: Const, ITEMS: Const,
+    is_last: Block, carried: Block, BITS: Const, THREADS: Const, ITEMS: Const,
 ) -> None:  # fmt: skip
     """Order a part's keys by their digit, and write them in runs of equal digits.
 
@@ -184,7 +184,8 @@ def place(
             if is_last != 0:
                 i = part * (THREADS * ITEMS) + tl.arange(0, THREADS * ITEMS)
                 tl.store(out_keys + row * n + i, tl.load(original + row * n + i, i < n), i < n)
-                tl.store(out_positions + row * n + i, i, i < n)
+                origin = i if carried is None else tl.load(carried + row * n + i, i < n)
+                tl.store(out_positions + row * n + i, origin, i < n)
             return
     own: Block = ()
     for j in tl.static_range(ITEMS):
@@ -208,9 +209,10 @@ def place(
     ptx.store(shifts + SIZE * digits, (goal - start).to(n.dtype), True)
     own = exchange(room, own, slots, local)
     origins: Block = ()
+    is_given = (shift > 0) | (carried is not None)
     for j in tl.static_range(ITEMS):
-        origin = tl.load(positions + (row * n + first) + 32 * j, (32 * j < n - first) & (shift > 0))
-        origins += (tl.where(shift > 0, origin, first + 32 * j),)
+        origin = tl.load(positions + (row * n + first) + 32 * j, (32 * j < n - first) & is_given)
+        origins += (tl.where(is_given, origin, first + 32 * j),)
     origins = exchange(room, origins, slots, local)
     for j in tl.static_range(ITEMS):
         slot = row * n + local + 32 * j
@@ -226,14 +228,14 @@ def place_by_counting(
 ) -> None:  # fmt: skip
     """Locate and sort few points in one launch: each counts the points that come before it."""
     j = program(count) * OWN + tl.arange(0, OWN)
-    place, inside, is_bad = resolve(index + j * index_step, j < count, axes, WRAP)
+    place, inside, is_bad = place_of(index, index_step, j, count, axes, WRAP)
     key = tl.where(inside, place, places)
     rank = tl.zeros((THREADS, OWN), tl.int32)
     for start in range(0, count, BATCH * THREADS):
         others: Block = ()
         for b in tl.static_range(BATCH):
             i = start + b * THREADS + tl.arange(0, THREADS)
-            other, is_real, _ = resolve(index + i * index_step, i < count, axes, WRAP)
+            other, is_real, _ = place_of(index, index_step, i, count, axes, WRAP)
             # A point of an earlier program wins a tie too.
             is_earlier = (i < program(count) * OWN).to(places.dtype)
             others += (tl.where(is_real, other, places) - is_earlier,)

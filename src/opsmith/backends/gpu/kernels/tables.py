@@ -4,8 +4,8 @@ import triton
 import triton.language as tl
 
 from opsmith.backends.gpu import ptx
-from opsmith.backends.gpu.kernels.coordinates import check, resolve
-from opsmith.backends.gpu.kernels.rows import item_at, read, row_and_column, settle
+from opsmith.backends.gpu.kernels.coordinates import check
+from opsmith.backends.gpu.kernels.rows import item_at, origin_of, read, settle
 from opsmith.backends.gpu.language import Block, Const, as_integer, program, unwrapped
 
 
@@ -104,13 +104,14 @@ def accumulate(
         batch: Block = ()
         for b in tl.static_range(BATCH):
             item = start + b * THREADS + thread
-            j, column = row_and_column(item, inner)
-            place, inside, is_bad = resolve(index + j * index_step, item < items, axes, WRAP)
+            j, column, place, inside, is_bad = origin_of(
+                index, index_step, item, items, inner, axes, WRAP
+            )
             bad_point = tl.where(is_bad, j, bad_point)
             found = (item_at(place, column, inner) - low).to(tl.int32)
             if ranges is not None:
                 inside &= found.to(tl.uint32) < width.to(tl.uint32)
-            batch += ((found, read(updates, j, column, item < items, like), inside),)
+            batch += ((found, read(updates, j, column, None, like), inside),)
         if ranges is None:
             for b in tl.static_range(BATCH):
                 add_to_table(own_table, hits, *batch[b], neutral, COMBINE, BITS, True)

@@ -37,6 +37,9 @@ def tile(scatter: Scatter, target: Target) -> Launches:
     if combiner in (PRODUCT, WIDE_PRODUCT) and dtype in FLOATS:
         # Only this variant multiplies neighbours. Every other factor of 4, 1/4, 4, ... overflows.
         return by_runs(scatter, target)
+    can_add = combiner is SUM and dtype not in FLOATS and dtype.itemsize >= 4 and suits_atomics
+    if can_add and can_search and scatter.is_in_place:
+        return atomics.by_adding(scatter, target)
     is_quick = can_search and searchers * count <= QUICKLY_SEARCHED
     # Other variants write the untouched places too, in their single launch.
     suits_sifting = scatter.is_in_place or scatter.updates.size > SAFELY_REREAD
@@ -53,7 +56,6 @@ def tile(scatter: Scatter, target: Target) -> Launches:
         if layout := overwrite.layout(scatter, target):
             return overwrite.by_buckets(scatter, layout, target)
         return overwrite.by_claiming(scatter, target)
-    can_add = combiner is SUM and dtype not in FLOATS and dtype.itemsize >= 4 and suits_atomics
     # In their single launch, tables leave a busy place to one program, which also reads all items.
     is_alone, items = scatter.updates.size <= tables.MOST_REREAD, scatter.updates.size
     if is_alone and in_buckets and items > SAFELY_REREAD:

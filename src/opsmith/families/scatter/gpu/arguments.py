@@ -3,13 +3,15 @@
 import math
 from typing import Any
 
-from opsmith.core.view import Constant
+from opsmith.core.view import Constant, View
 from opsmith.families.scatter import Scatter
+from opsmith.families.shared.launch import Fixed, Multiple
 from opsmith.families.shared.sizes import cdiv, divisor, power_of_two, stride, vector_items
 from opsmith.families.shared.target import Target
 
 THREADS = 128
 BATCH = 8  # rows that a thread has in flight
+CACHED_BYTES = 1 << 24  # of an operand that is read all over
 
 
 def writing(scatter: Scatter) -> dict[str, Any]:
@@ -32,6 +34,13 @@ def suits_prefill(scatter: Scatter, target: Target) -> bool:
     return scatter.is_in_place or scatter.at.places > 4 * scatter.at.count or not is_large
 
 
+def is_transposed(scatter: Scatter, view: View) -> bool:
+    """Whether neighbouring rows share cache lines, and only a strip of the rows stays cached."""
+    *_, steps = scatter.rows(view)
+    is_far = isinstance(steps[0], int) and abs(steps[0]) >= view.size // scatter.inner
+    return is_far and view.buffer.span > CACHED_BYTES
+
+
 def items_of(scatter: Scatter) -> dict[str, Any]:
     """For a kernel that takes the updates item by item."""
     inner = divisor(scatter.inner) if scatter.inner > 1 else None
@@ -41,6 +50,14 @@ def items_of(scatter: Scatter) -> dict[str, Any]:
 def per_thread(scatter: Scatter) -> int:
     """How many items of a row one load brings."""
     return math.gcd(scatter.inner, vector_items(scatter.out))
+
+
+def per_move(scatter: Scatter) -> int:
+    """The same, or 1 unless the rows of both the output and the updates start whole vectors."""
+    for view, row, sizes, steps in map(scatter.rows, (scatter.out, scatter.updates)):
+        if not (view.aligned and isinstance(row, Multiple) and not sizes and steps == (Fixed(1),)):
+            return 1
+    return per_thread(scatter)
 
 
 def columns_of(scatter: Scatter, most: int) -> dict[str, Any]:

@@ -17,9 +17,9 @@ BLOCK, WARPS = 2048, 16  # the larger a block, the fewer atomics reach a busy pl
 
 def by_adding(scatter: Scatter, target: Target) -> Launches:
     yield from scatter.prefill(target)
+    if scatter.is_in_place:
+        yield from scatter.at.check(target, only_checked=True)
     points = yield from scatter.at.listed(target)
-    if scatter.is_in_place:  # the kernel checks as it writes, but an error must change no input
-        yield scatter.at.locating(target, keys=None, only_checked=True, **points)
     yield launch(
         "scatter.add_integers",
         cdiv(scatter.updates.size, BLOCK),

@@ -35,8 +35,12 @@ def sorted_places(at: Coordinates, target: Target) -> Sorting:
     bits = 9 if at.count <= LONGEST_TILE << 9 else 10
     if suits_partition(at, bits, target):
         return (yield from by_partition(at, bits, target))
+    return (yield from by_radix(at, target))
+
+
+def by_radix(at: Coordinates, target: Target, carried: View | None = None) -> Sorting:
     keys = yield from at.locate(target)
-    return (yield from sort(keys.reshape([1, at.count]), at.key_bits, target))
+    return (yield from sort(keys.reshape([1, at.count]), at.key_bits, target, carried=carried))
 
 
 def results(at: Coordinates) -> tuple[View, View]:

@@ -7,16 +7,23 @@ from opsmith.core.view import Constant, View
 from opsmith.families.map import zeroed
 from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.gpu import buckets
-from opsmith.families.scatter.gpu.arguments import columns_of, per_thread, row_tiles
+from opsmith.families.scatter.gpu.arguments import (
+    columns_of,
+    is_transposed,
+    per_move,
+    per_thread,
+    row_tiles,
+)
 from opsmith.families.shared.launch import Launches, launch
 from opsmith.families.shared.sizes import cdiv, divisor, power_of_two
 from opsmith.families.shared.target import Target
 
-MOST_DEALT, MOST_DEALT_BYTES, SLOTS = 1 << 15, 1 << 22, 1 << 13
+MOST_DEALT, MOST_DEALT_BYTES, SLOTS = 24_000, 1 << 24, 1 << 13
 DEALT_WARPS = 16
 # In the shared memory of a bucket's program.
 CELLS, CARRIED_CELLS, HASHED_CELLS = 32 << 10, 24 << 10, 16 << 10
 BLOCK = 256
+STRIP_ROWS, STRIP = 512, 2  # the tile for a transposed output
 
 
 def dealers(target: Target) -> int:
@@ -25,15 +32,17 @@ def dealers(target: Target) -> int:
 
 
 def can_deal(scatter: Scatter, target: Target) -> bool:
-    size = scatter.updates.size * scatter.out.dtype.itemsize
+    count, size = scatter.at.count, scatter.updates.size * scatter.out.dtype.itemsize
+    # A row falls to one program, so few long ones would leave most programs idle.
+    most_bytes = MOST_DEALT_BYTES if count >= 4 * target.cores else MOST_DEALT_BYTES // 4
     fits = scatter.at.places <= SLOTS * dealers(target)
-    return fits and scatter.at.count <= MOST_DEALT and size <= MOST_DEALT_BYTES
+    return fits and count <= MOST_DEALT and size <= most_bytes
 
 
 def by_dealing(scatter: Scatter, target: Target) -> Launches:
     threads, programs = 32 * DEALT_WARPS, dealers(target)
     columns = columns_of(scatter, 1024)
-    items = threads * min(4, columns["COLUMNS"])
+    items = threads * min(max(8, 2 * per_move(scatter)), columns["COLUMNS"])
     points = yield from scatter.at.listed(target)
     yield launch(
         "overwrite.dealt",
@@ -61,51 +70,47 @@ def is_sparse(scatter: Scatter, target: Target) -> bool:
 
 class Layout(NamedTuple):
     sizes: buckets.Layout
-    is_sparse: bool
-    carries: bool
+    has_terms: bool
 
 
 def layout(scatter: Scatter, target: Target) -> Layout | None:
     """None if the problem does not suit buckets."""
     count, places = scatter.at.count, scatter.at.places
-    size = scatter.inner * scatter.out.dtype.itemsize
+    size, loads = scatter.inner * scatter.out.dtype.itemsize, scatter.inner // per_move(scatter)
     # Beside many wide rows the claims cost little, and their writing is spread more evenly.
-    is_wide = size > min(128, 32 * per_thread(scatter))
-    if not target.has_room or (is_wide and count * size > target.cores << 16):
+    is_long = count * max(size, 4 * loads) > target.cores << 16
+    if not target.has_room or (loads > 8 and is_long):
         return None
     # Dealing single items along with their points beats fetching them afterwards, one by one.
     is_single = scatter.inner == 1 and size <= 4
-    carries = is_single and places <= 2 * min(count, CARRIED_CELLS * buckets.MOST_BUCKETS)
-    if sparse := is_sparse(scatter, target):
-        wanted = max(cdiv(2 * count, HASHED_CELLS), cdiv(places, 1 << 19))
-        number, slots = buckets.divided(places, wanted, target)
-        sizes = buckets.Layout(number, power_of_two(slots), HASHED_CELLS)
+    has_terms = is_single and places <= 2 * min(count, CARRIED_CELLS * buckets.MOST_BUCKETS)
+    if is_hashed := is_sparse(scatter, target):
+        cells = HASHED_CELLS
+        wanted = max(cdiv(2 * count, cells), cdiv(places, 1 << 19))
     else:
-        cells = CARRIED_CELLS if carries else CELLS
+        cells = CARRIED_CELLS if has_terms else CELLS
         wanted = min(cdiv(places, cells), buckets.MOST_BUCKETS)
-        sizes = buckets.Layout(*buckets.divided(places, wanted, target), cells)
+    sizes = buckets.laid_out(
+        count, *buckets.divided(places, wanted, target), cells, is_hashed, target
+    )
     # A slot and a place in a chunk share a word.
     fits = sizes.width * sizes.chunk <= 1 << 31 and count <= 1 << 28
-    if not fits or sizes.buckets > buckets.MOST_BUCKETS:
-        return None
-    return Layout(sizes, sparse, carries)
+    return Layout(sizes, has_terms) if fits and sizes.buckets <= buckets.MOST_BUCKETS else None
 
 
 def by_buckets(scatter: Scatter, chosen: Layout, target: Target) -> Launches:
-    sizes = chosen.sizes
-    count, ranges, cell_bits = scatter.at.count, cdiv(sizes.width, sizes.cells), None
-    if chosen.is_sparse:
-        ranges, cell_bits = 1, max(255, cdiv(2 * count, sizes.buckets) - 1).bit_length()
+    sizes, count = chosen.sizes, scatter.at.count
+    ranges = 1 if sizes.cell_bits else cdiv(sizes.width, sizes.cells)
     shares = yield from buckets.deal(
         scatter,
         sizes._replace(width=cdiv(sizes.width, ranges)),
         View.new([count], INT32),
-        View.new([count], INT32) if chosen.carries else None,
+        View.new([count], INT32) if chosen.has_terms else None,
         target,
-        inner=None,
         neutral=Constant(0, INT32),
+        **dict.fromkeys(["inner", "out", "carries", "MERGE", "CHUNKS"]),
     )
-    items = buckets.THREADS * max(8, 4 * per_thread(scatter))  # in flight
+    items = buckets.THREADS * max(8, 4 * per_move(scatter))  # in flight
     columns = columns_of(scatter, 256)
     yield launch(
         "overwrite.keep_last",
@@ -113,7 +118,6 @@ def by_buckets(scatter: Scatter, chosen: Layout, target: Target) -> Launches:
         out=scatter.rows(scatter.out),
         updates=scatter.rows(scatter.updates),
         ranges=ranges,
-        cell_bits=cell_bits,
         ROWS=min(8 * buckets.THREADS, items // columns["COLUMNS"]),
         **columns,
         **shares,
@@ -123,7 +127,8 @@ def by_buckets(scatter: Scatter, chosen: Layout, target: Target) -> Launches:
 def by_claiming(scatter: Scatter, target: Target) -> Launches:
     count, places = scatter.at.count, scatter.at.places
     is_hashed = places > 4 * count + (1 << 17)
-    slots = power_of_two(2 * count) if is_hashed else places
+    roomy = max(2 * count, min(16 * count, 1 << 17))  # a block waits for its longest search
+    slots = power_of_two(roomy) if is_hashed else places
     claims = {
         "keys": View.new([count], counter_for(places)).unaligned(),
         "slots": View.new([count], counter_for(slots)).unaligned() if is_hashed else None,
@@ -134,5 +139,9 @@ def by_claiming(scatter: Scatter, target: Target) -> Launches:
     bits = slots.bit_length() - 1 if is_hashed else None
     yield launch("overwrite.claim", cdiv(count, BLOCK), bits=bits, BLOCK=BLOCK, **claims, **points)
     grid, sizes = row_tiles(scatter, count, vectors=2, most=512)
+    blocks = None
+    if is_transposed(scatter, scatter.out):
+        blocks, sizes = cdiv(count, STRIP_ROWS), {"ROWS": STRIP_ROWS, **columns_of(scatter, STRIP)}
+        grid = blocks * cdiv(scatter.inner, sizes["COLUMNS"])
     rows = {"out": scatter.rows(scatter.out), "updates": scatter.rows(scatter.updates)}
-    yield launch("overwrite.write_owners", grid, **rows, **sizes, **claims)
+    yield launch("overwrite.write_owners", grid, blocks=blocks, **rows, **sizes, **claims)

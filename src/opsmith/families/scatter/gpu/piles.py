@@ -5,7 +5,13 @@ from typing import Any
 from opsmith.core.dtypes import FLOAT32, FLOAT64, INT32
 from opsmith.core.view import View
 from opsmith.families.scatter import Scatter
-from opsmith.families.scatter.gpu.arguments import BATCH, columns_of, per_thread, suits_prefill
+from opsmith.families.scatter.gpu.arguments import (
+    BATCH,
+    columns_of,
+    is_transposed,
+    per_move,
+    suits_prefill,
+)
 from opsmith.families.shared.combiners import SUM
 from opsmith.families.shared.launch import Launches, launch
 from opsmith.families.shared.sizes import cdiv, power_of_two
@@ -15,14 +21,16 @@ BITS = 8  # the most that a bucket's number has
 SLOT_BITS = 20  # a word holds a slot and a row of its chunk
 CHUNK, CHUNK_BITS = 1024, 9
 SUMS = 64  # the most stretches that a chunk sums ahead
-THREADS, ITEMS = 256, 6
+THREADS, FEW_ITEMS, MANY_ITEMS = 256, 2, 6
 MOST_PER_PLACE = 512  # on average; fewer places would leave programs idle
-FEWEST_PIECES = 16  # with fewer, a busy place takes two or three times as long as by sorting
+MOST_PILED = 1 << 19  # points
+# A sort would read transposed narrow rows all over memory, where piles take them in turns.
+MOST_TRANSPOSED, NARROW = 1 << 22, 8
+DEALING_LANES = 8  # to a row; with more, a busy place has too few rows in flight
 
 SIFTING_THREADS, SIFTING_LANES = 512, 32
 SIFTING_ITEMS, SIFTING_BATCH = 2, 4
-LONGEST_SIFTED, SIFTED_PER_CORE = 1 << 20, 1 << 15
-MOST_SIFTED_WORDS = 1 << 14  # more single float32 items are quicker in buckets
+MOST_SIFTED, LONGEST_SIFTED, SIFTED_PER_CORE = 1 << 14, 1 << 20, 1 << 15
 
 
 def bucket_bits(target: Target) -> int:
@@ -30,9 +38,11 @@ def bucket_bits(target: Target) -> int:
     return min(BITS, target.cores.bit_length())
 
 
-def pieces(scatter: Scatter) -> int:
-    """How many rows a program adds side by side."""
-    return THREADS * per_thread(scatter) // power_of_two(scatter.inner)
+def tile_of(scatter: Scatter, threads: int, lanes: int) -> dict[str, Any]:
+    """For a program that adds pieces of a pile side by side, with at most `lanes` to each."""
+    columns = columns_of(scatter, lanes * per_move(scatter))
+    pieces = threads * per_move(scatter) // columns["COLUMNS"]
+    return {"warps": threads // 32, "THREADS": threads, "PIECES": pieces, **columns}
 
 
 def is_full_sum(scatter: Scatter) -> bool:
@@ -52,16 +62,24 @@ def dealing(scatter: Scatter, bits: int, target: Target) -> dict[str, Any]:
 
 
 def adding(scatter: Scatter) -> dict[str, Any]:
-    merge = scatter.merge or SUM.formula
-    return {"out": scatter.rows(scatter.out), "COMBINE": SUM.formula, "MERGE": merge}
+    return {
+        "out": scatter.rows(scatter.out),
+        "COMBINE": SUM.formula,
+        "MERGE": scatter.merge or SUM.formula,
+        "SENDS": per_move(scatter) == 1,  # whole vectors are quicker to load and store
+    }
 
 
 def suit(scatter: Scatter, target: Target) -> bool:
+    count = scatter.at.count
+    fits = count <= MOST_PILED and scatter.updates.size <= target.cores << 17
+    if is_transposed(scatter, scatter.updates):
+        fits = count <= MOST_TRANSPOSED and scatter.inner <= NARROW
     return (
-        is_full_sum(scatter)
-        and pieces(scatter) >= FEWEST_PIECES
-        and scatter.at.count <= min(CHUNK << CHUNK_BITS, MOST_PER_PLACE * scatter.at.places)
-        and scatter.updates.size <= target.cores << 17
+        fits
+        and is_full_sum(scatter)
+        and scatter.inner <= THREADS
+        and count <= MOST_PER_PLACE * scatter.at.places
         and scatter.at.places < 1 << SLOT_BITS + bucket_bits(target)
         and suits_prefill(scatter, target)
     )
@@ -72,27 +90,36 @@ def by_piling(scatter: Scatter, target: Target) -> Launches:
     chunks = cdiv(count, CHUNK)
     shared = {
         **dealing(scatter, bits, target),
-        "warps": THREADS // 32,
         "words": View.new([chunks, CHUNK], INT32).unaligned(),
         "shares": View.new([chunks, 1 << bits], INT32).unaligned(),
         "sums": View.new([chunks, SUMS, scatter.inner], scatter.out.dtype),
         "CHUNK": CHUNK,
         "SUMS": SUMS,
-        "THREADS": THREADS,
-        "PIECES": pieces(scatter),
-        **columns_of(scatter, THREADS),
     }
+    # Strips of a chunk give idle cores a part in summing its stretches.
+    spare = max(1, target.cores // chunks)
+    lanes = power_of_two(cdiv(scatter.inner, spare * per_move(scatter)))
+    tile = tile_of(scatter, THREADS, max(DEALING_LANES, lanes))
     yield from scatter.prefill(target)
     points = yield from scatter.at.listed(target)
-    yield launch("piles.deal", chunks, count=count, BITS=BITS, **shared, **points)
+    grid = chunks * cdiv(scatter.inner, tile["COLUMNS"])
+    yield launch("piles.deal", grid, count=count, BITS=BITS, **tile, **shared, **points)
+
+    def most_chunks(items: int) -> int:
+        """With a twelfth to spare, a bucket's share of so many nearly always fits one tile."""
+        return max(1, (THREADS * items << bits) * 11 // 12 // CHUNK)
+
+    items = FEW_ITEMS if chunks <= most_chunks(FEW_ITEMS) else MANY_ITEMS
     yield launch(
         "piles.collect",
         1 << bits,
         registers=128,
         chunks=chunks,
+        turn=cdiv(chunks, cdiv(chunks, most_chunks(items))),
         CHUNK_BITS=CHUNK_BITS,
-        ITEMS=ITEMS,
+        ITEMS=items,
         BATCH=BATCH,
+        **tile_of(scatter, THREADS, THREADS),
         **adding(scatter),
         **shared,
     )
@@ -100,13 +127,10 @@ def by_piling(scatter: Scatter, target: Target) -> Launches:
 
 def can_sift(scatter: Scatter, target: Target) -> bool:
     """One program takes a strip of all a place's rows, so a strip's items are limited too."""
-    row_bytes = scatter.inner * scatter.out.dtype.itemsize
-    longest = scatter.at.count * min(scatter.inner, SIFTING_LANES * per_thread(scatter))
+    longest = scatter.at.count * min(scatter.inner, SIFTING_LANES * per_move(scatter))
     return (
         is_full_sum(scatter)
-        and scatter.at.count <= 64 * SIFTING_THREADS  # a thread has a bit for each of its points
-        and scatter.at.count <= MOST_PER_PLACE * scatter.at.places
-        and (row_bytes > 4 or scatter.at.count <= MOST_SIFTED_WORDS)
+        and scatter.at.count <= min(MOST_SIFTED, MOST_PER_PLACE * scatter.at.places)
         and longest <= LONGEST_SIFTED
         and scatter.updates.size <= target.cores * SIFTED_PER_CORE
         and scatter.at.places < 1 << 31
@@ -115,23 +139,20 @@ def can_sift(scatter: Scatter, target: Target) -> bool:
 
 
 def by_sifting(scatter: Scatter, target: Target) -> Launches:
-    columns = columns_of(scatter, SIFTING_LANES * per_thread(scatter))
-    strips = cdiv(scatter.inner, columns["COLUMNS"])
+    tile = tile_of(scatter, SIFTING_THREADS, SIFTING_LANES)
+    strips = cdiv(scatter.inner, tile["COLUMNS"])
     bits = max(1, target.cores // strips).bit_length() - 1
     yield from scatter.prefill(target)
     points = yield from scatter.at.listed(target)
     yield launch(
         "piles.sift",
         strips << bits,
-        warps=SIFTING_THREADS // 32,
         registers=(1 << 16) // SIFTING_THREADS,
         count=scatter.at.count,
-        THREADS=SIFTING_THREADS,
         ITEMS=SIFTING_ITEMS,
-        PIECES=SIFTING_THREADS * per_thread(scatter) // columns["COLUMNS"],
         BATCH=SIFTING_BATCH,
         **adding(scatter),
         **dealing(scatter, bits, target),
-        **columns,
+        **tile,
         **points,
     )

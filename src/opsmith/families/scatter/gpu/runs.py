@@ -1,34 +1,42 @@
 """The general scatter on a GPU: sort the points, then combine each run of equal places."""
 
+from dataclasses import replace
 from typing import Any
 
-from opsmith.core.dtypes import UINT8
+from opsmith.core.dtypes import FLOAT32, FLOATS, INT32, UINT8, counter_for
+from opsmith.core.lang import identity
+from opsmith.core.spec import dense_strides
 from opsmith.core.view import View
-from opsmith.families.map import zeroed
+from opsmith.families.map import Map, zeroed
 from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.gpu.arguments import (
     BATCH,
+    CACHED_BYTES,
     columns_of,
     empty_result,
+    is_transposed,
     per_thread,
     row_tiles,
     suits_prefill,
     writing,
 )
-from opsmith.families.scatter.gpu.order import sorted_places
+from opsmith.families.scatter.gpu.order import Sorting, by_radix, sorted_places
 from opsmith.families.shared.combiners import WIDE_PRODUCT
 from opsmith.families.shared.launch import Fixed, Launches, launch
 from opsmith.families.shared.sizes import SPARE_BYTES, cdiv, power_of_two, vector_items
 from opsmith.families.shared.target import Target
 
-# Transposed updates of more bytes than stay cached are read in strips, so many loads wide.
-CACHED_BYTES, STRIP_LOADS = 1 << 24, 2
 SPARE_PER_POINT = 5  # the bytes of workspace that a sort leaves for partial results
 
 
 def by_runs(scatter: Scatter, target: Target) -> Launches:
     places = scatter.at.places
-    keys, order = yield from sorted_places(scatter.at, target)
+    order = None
+    if suits_carrying(scatter, target):
+        keys, items = yield from sorted_items(scatter, target)
+        scatter = replace(scatter, updates=items)
+    else:
+        keys, order = yield from sorted_places(scatter.at, target)
     if suits_prefill(scatter, target):
         yield from scatter.prefill(target)
         yield from levels(scatter, keys, order, None, target)
@@ -49,8 +57,27 @@ def by_runs(scatter: Scatter, target: Target) -> Launches:
     )
 
 
+def suits_carrying(scatter: Scatter, target: Target) -> bool:
+    """Once they outgrow the cache, single items are slow to fetch in the order of their places."""
+    updates = scatter.updates
+    is_word = scatter.inner == 1 and updates.dtype.itemsize <= 4
+    is_many = updates.without_repeats().size > target.cores << 16
+    return is_word and is_many and counter_for(updates.size) == INT32
+
+
+def sorted_items(scatter: Scatter, target: Target) -> Sorting:
+    """The places in order, with their items instead of their points' numbers."""
+    items = scatter.updates
+    if items.dtype.itemsize < 4 or items.strides != dense_strides(items.shape):
+        narrow = FLOAT32 if items.dtype in FLOATS else INT32
+        items = View.new(items.shape, narrow if items.dtype.itemsize < 4 else items.dtype)
+        yield from Map(identity, items, (scatter.updates,)).tile(target)
+    keys, words = yield from by_radix(scatter.at, target, items.reinterpret(INT32))
+    return keys, words.reinterpret(items.dtype).reshape(items.shape)
+
+
 def levels(
-    scatter: Scatter, keys: View, order: View, marks: View | None, target: Target
+    scatter: Scatter, keys: View, order: View | None, marks: View | None, target: Target
 ) -> Launches:
     """Combine the updates, then the partial results that they leave, until none are left."""
     assert scatter.combiner is not None
@@ -59,8 +86,8 @@ def levels(
     # A scan combines each item several times, which is slow in a product's float64.
     is_costly = scatter.combiner is WIDE_PRODUCT and inner > 1
     is_wide = inner * scatter.out.dtype.itemsize > 32 or is_costly
-    while count > 1 or level["order"]:
-        is_first = bool(level["order"])
+    is_first = True
+    while count > 1 or is_first:
         rows_each, sizes = (
             walking(scatter, count, target) if is_wide else scanning(scatter, count, is_first)
         )
@@ -80,15 +107,8 @@ def levels(
         )
         rows = (partials[1], sizes["inner"], (), (Fixed(1),))
         level = {"updates": rows, "keys": partials[0], "order": None, "marks": None}
-        count = 2 * chunks - 1
+        count, is_first = 2 * chunks - 1, False
         is_wide = is_wide and partials[1].size > target.cores << 12  # fewer are scanned faster
-
-
-def is_transposed(scatter: Scatter) -> bool:
-    """Whether neighbouring rows share cache lines. Only a narrow strip then stays cached."""
-    *_, steps = scatter.rows(scatter.updates)
-    is_far = isinstance(steps[0], int) and abs(steps[0]) >= scatter.at.count
-    return is_far and scatter.updates.buffer.span > CACHED_BYTES
 
 
 def walking(scatter: Scatter, count: int, target: Target) -> tuple[int, dict[str, Any]]:
@@ -99,8 +119,10 @@ def walking(scatter: Scatter, count: int, target: Target) -> tuple[int, dict[str
     loaded = per_thread(scatter)
     warps = 4 if loaded == vector else 1
     columns = columns_of(scatter, 32 * vector)
-    if by_strips := count == scatter.at.count and is_transposed(scatter):
-        warps, columns = 4, columns_of(scatter, STRIP_LOADS * loaded)
+    if by_strips := count == scatter.at.count and is_transposed(scatter, scatter.updates):
+        # The columns of which a few strips stay cached together.
+        cached = power_of_two(CACHED_BYTES // (count * scatter.out.dtype.itemsize)) // 4
+        warps, columns = 4, columns_of(scatter, min(max(2 * loaded, cached), 32 * loaded))
     pieces = max(1, 32 * warps * loaded // columns["COLUMNS"])
     # Enough pieces to fill the GPU a few times over; more would only add partial results.
     length = min(1024, power_of_two(count * scatter.inner // (vector * target.cores * 1024)))

@@ -12,11 +12,12 @@ from opsmith.families.shared.target import Target
 
 
 def sort(
-    keys: View, bits: int, target: Target, counter: DType | None = None
+    keys: View, bits: int, target: Target, counter: DType | None = None, carried: View | None = None
 ) -> Generator[Launch, None, tuple[View, View]]:
     """Sort the rows of dense `keys` by their low `bits`, overwriting them.
 
-    Gives the sorted keys, and for each the position in its row that it came from.
+    Gives the sorted keys, and for each the position in its row that it came from. A GPU can
+    give its item of `carried` instead, which is dense and has the counter's dtype.
     """
     rows, n = keys.shape
     passes = (gpu if target.is_gpu else cpu).Passes(keys, bits, target)
@@ -42,11 +43,11 @@ def sort(
             "sort.place",
             passes.grid,
             totals=totals if passes.needs_totals else None,
-            positions=positions if shift else spare_positions,  # the first pass reads none
+            positions=(positions if shift else carried or spare_positions).unaligned(),
             out_keys=spare_keys.unaligned(),
             out_positions=spare_positions.unaligned(),
             **digit,
-            **passes.placing(is_last=shift + passes.width >= bits),
+            **passes.placing(shift + passes.width >= bits, carried),
         )
         keys, spare_keys = spare_keys, keys
         positions, spare_positions = spare_positions, positions

@@ -29,5 +29,6 @@ class Passes:
             "MOST_BINS": 1 << DIGIT_BITS,
         }
 
-    def placing(self, is_last: bool) -> dict[str, Any]:
+    def placing(self, is_last: bool, carried: View | None) -> dict[str, Any]:
+        assert carried is None
         return {}
