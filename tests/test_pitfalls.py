@@ -16,7 +16,7 @@ import variants
 from boundaries import Stretchable
 from kinds import assert_matches, named, needs_gpu
 from numpy import inf, nan
-from planning import H100
+from planning import H100, plan_call
 from random_calls import NUMBERS
 
 import opsmith
@@ -365,6 +365,11 @@ def test_a_hundred_lengths_need_a_handful_of_kernels_in_every_function(target):
         steps = [step for plan in plans if plan for step in plan.launches]
         kernels = Counter(k.name for k in {kernel_of(step, function, target) for step in steps})
         assert max(kernels.values(), default=0) <= 6, function
+
+
+def test_a_few_gpu_rows_of_any_length_up_to_1024_are_scanned_by_one_binary():
+    plans = [plan_call(H100, "cumsum", np.ones((64, n), np.float32), 1)[0] for n in range(2, 1025)]
+    assert len({kernel_of(step, "cumsum", H100) for plan in plans for step in plan.launches}) == 1
 
 
 @needs_gpu

@@ -1,5 +1,6 @@
 """Tiling of scans for the GPU."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from opsmith.core.dtypes import INT64
@@ -22,6 +23,7 @@ from opsmith.families.shared.target import Target
 # programs hold more per thread so that fewer of them wait.
 SHORT_TILE, LONG_TILE = 1024, 8192
 PER_THREAD, CHAINED_PER_THREAD = 16, 64
+BRIEF = 2048  # items for each core, up to which short lines share a binary
 STRIP_BYTES = 128  # across the columns of a tile, unless its lines are short
 AHEAD_BYTES = 5 << 20  # how far ahead a chain prefetches; three times as far overflows the cache
 
@@ -79,6 +81,8 @@ def tile(scan: Scan, out: View, x: View, target: Target) -> Launches:
     if n == 1 and not scan.exclusive:
         yield from copy(x, out).tile(target)
         return
+    if inner == 1 and outer * max(n, SHORT_TILE) <= target.cores * BRIEF:
+        scan = replace(scan, varies=True)  # the host's time hides what one binary for all costs
     size, vector = x.dtype.itemsize, 1 if scan.varies else vector_items(x)
     has_vectors = x.aligned and x.strides[1] == 1 and n % vector == 0 and not scan.varies
     is_ragged = inner == 1 and not has_vectors
