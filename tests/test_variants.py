@@ -15,10 +15,13 @@ from processes import ROOT, run_python
 
 import opsmith
 from opsmith.core import dtypes
+from opsmith.core.spec import TensorSpec
 from opsmith.families.rank.gpu import turns
 from opsmith.families.scan import gpu as scan_tiling
 from opsmith.families.scatter.gpu import piles
 from opsmith.families.shared.target import Target
+from opsmith.runtime.plan import make_plan
+from opsmith.toolchain.plans import declaration_of
 
 CORES = {"interpreter": 2, "numpy": 40, "cuda": 132}
 
@@ -79,6 +82,19 @@ def test_a_gpu_top_k_needs_little_more_memory_than_pytorch(rows, n, k, dtype):
     for shape, dim in ((rows, n), 1), ((n, rows), 0):
         plan, _ = plan_call(H100, "top_k", np.empty(shape, dtype), k, dim=dim)
         assert plan.workspace_size <= rows * (n // 32 + 24 * k) + (1 << 20)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int64])
+@pytest.mark.parametrize("function", ["inplace_add", "inplace_update"])
+def test_a_gpu_scatter_needs_no_more_than_24_bytes_an_index_and_a_megabyte(function, dtype):
+    rng = np.random.default_rng(0)
+    for places, count, inner in (
+        np.exp2(rng.uniform(0, [24, 24, 10], (1000, 3))).astype(int).tolist()
+    ):
+        x, v = (TensorSpec((rows, inner), dtype) for rows in (places, count))
+        arguments = {"x": x, "indices": TensorSpec((count,), np.int64), "v": v}
+        plan = make_plan(declaration_of(getattr(opsmith, function)), arguments, "cpu", H100)
+        assert plan.workspace_size <= 24 * count + (1 << 20), arguments
 
 
 def test_a_sum_into_very_few_places_is_not_left_to_one_program():
@@ -173,11 +189,12 @@ def test_top_k_with_the_shared_memory_of_an_older_card(device_kind, name, monkey
     check_with_new_plans(device_kind, name)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("function", ["inplace_add", "inplace_sub"])
-def test_sums_of_odd_rows_keep_subnormals_and_signed_zeros(device_kind, function):
+def test_sums_of_odd_rows_keep_subnormals_and_signed_zeros(device_kind, function, dtype):
     """A GPU sends these by atomics, which would flush them."""
-    rng, tiny = np.random.default_rng(0), np.finfo(np.float32).smallest_normal
-    values = np.float32([0, -0.0, tiny / 8, -tiny / 8, tiny, -1.5 * tiny, 2.0**-101, 2.0**-100, 1])
+    rng, tiny = np.random.default_rng(0), np.finfo(dtype).smallest_normal
+    values = dtype([0, -0.0, tiny / 8, -tiny / 8, tiny, -1.5 * tiny, 2.0**-101, 2.0**-100, 1])
     x, v = rng.choice(values, (2509, 7)), rng.choice(values, (2500, 7))
     ids = rng.permutation(len(x))[: len(v)]
     for target in H100, Target("sm_90", CORES["interpreter"]):
@@ -196,3 +213,9 @@ def test_busy_piles_are_summed_in_strips_if_cores_are_spare(monkeypatch):
     assert plan_call(target, "inplace_add", *call)[0].launches[0].grid == 2 * 3
     expected = reference.inplace_add(*call)
     assert_matches(named("interpreter").call("inplace_add", *call), expected)
+
+
+@pytest.mark.parametrize("name", ["scatter busy piles", "scatter piles of few places"])
+def test_piles_with_room_for_few_sums(device_kind, name, monkeypatch):
+    monkeypatch.setattr(piles, "SUMS", [min(piles.SUMS)])
+    check_with_new_plans(device_kind, name)

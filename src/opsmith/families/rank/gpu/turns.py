@@ -15,7 +15,7 @@ from opsmith.families.shared.workspace import laid_out
 
 
 def descend_in_turns(problem: TopK, target: Target) -> list[Launch] | None:
-    """None if even the maxima of one row would."""
+    """None if even one row's maxima would exceed the workspace."""
     given = {view.buffer for view in (problem.x, problem.values, problem.indices)}
     rows, launches = problem.rows, list(descend(problem, target))
     while (size := laid_out(launches, given)[1]) > room_for(problem):

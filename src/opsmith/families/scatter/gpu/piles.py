@@ -14,13 +14,13 @@ from opsmith.families.scatter.gpu.arguments import (
 )
 from opsmith.families.shared.combiners import SUM
 from opsmith.families.shared.launch import Launches, launch
-from opsmith.families.shared.sizes import cdiv, power_of_two
+from opsmith.families.shared.sizes import BYTES_PER_INDEX, SPARE_BYTES, cdiv, power_of_two
 from opsmith.families.shared.target import Target
 
 BITS = 8  # the most that a bucket's number has
 SLOT_BITS = 20  # a word holds a slot and a row of its chunk
 CHUNK, CHUNK_BITS = 1024, 9
-SUMS = 64  # the most stretches that a chunk sums ahead
+SUMS = 64, 32  # the stretches that a chunk may sum ahead; a busy place needs the lower number
 THREADS, FEW_ITEMS, MANY_ITEMS = 256, 2, 6
 MOST_PER_PLACE = 512  # on average; fewer places would leave programs idle
 MOST_PILED = 1 << 19  # points
@@ -70,6 +70,13 @@ def adding(scatter: Scatter) -> dict[str, Any]:
     }
 
 
+def room_for_sums(scatter: Scatter) -> int | None:
+    """How many rows a chunk can have in the workspace, beside its words and its shares."""
+    count, row_bytes = scatter.at.count, scatter.inner * scatter.out.dtype.itemsize
+    left = (SPARE_BYTES + BYTES_PER_INDEX * count) // cdiv(count, CHUNK) - 4 * (CHUNK + (1 << BITS))
+    return next((rows for rows in SUMS if rows * row_bytes <= left), None)
+
+
 def suit(scatter: Scatter, target: Target) -> bool:
     count = scatter.at.count
     fits = count <= MOST_PILED and scatter.updates.size <= target.cores << 17
@@ -79,6 +86,7 @@ def suit(scatter: Scatter, target: Target) -> bool:
         fits
         and is_full_sum(scatter)
         and scatter.inner <= THREADS
+        and room_for_sums(scatter) is not None
         and count <= MOST_PER_PLACE * scatter.at.places
         and scatter.at.places < 1 << SLOT_BITS + bucket_bits(target)
         and suits_prefill(scatter, target)
@@ -87,14 +95,15 @@ def suit(scatter: Scatter, target: Target) -> bool:
 
 def by_piling(scatter: Scatter, target: Target) -> Launches:
     count, bits = scatter.at.count, bucket_bits(target)
-    chunks = cdiv(count, CHUNK)
+    chunks, sums = cdiv(count, CHUNK), room_for_sums(scatter)
+    assert sums is not None
     shared = {
         **dealing(scatter, bits, target),
         "words": View.new([chunks, CHUNK], INT32).unaligned(),
         "shares": View.new([chunks, 1 << bits], INT32).unaligned(),
-        "sums": View.new([chunks, SUMS, scatter.inner], scatter.out.dtype),
+        "sums": View.new([chunks, sums, scatter.inner], scatter.out.dtype),
         "CHUNK": CHUNK,
-        "SUMS": SUMS,
+        "SUMS": sums,
     }
     # Strips of a chunk give idle cores a part in summing its stretches.
     spare = max(1, target.cores // chunks)

@@ -62,7 +62,7 @@ def suits_carrying(scatter: Scatter, target: Target) -> bool:
     updates = scatter.updates
     is_word = scatter.inner == 1 and updates.dtype.itemsize <= 4
     is_many = updates.without_repeats().size > target.cores << 16
-    return is_word and is_many and counter_for(updates.size) == INT32
+    return is_word and is_many and counter_for(max(updates.size, scatter.at.places)) == INT32
 
 
 def sorted_items(scatter: Scatter, target: Target) -> Sorting:

@@ -5,7 +5,7 @@ from opsmith.core.view import View
 from opsmith.families.scatter import Scatter
 from opsmith.families.scatter.gpu.arguments import BATCH, empty_result, items_of, writing
 from opsmith.families.shared.launch import Launches, launch
-from opsmith.families.shared.sizes import cdiv
+from opsmith.families.shared.sizes import BYTES_PER_INDEX, SPARE_BYTES, cdiv
 from opsmith.families.shared.target import Target
 
 TABLE_BYTES = 1 << 15  # of all the warps of a program
@@ -33,8 +33,9 @@ def by_tables(scatter: Scatter, target: Target) -> Launches:
     neutral = scatter.neutral(target, serial=not is_alone)
     width = cdiv(slots, max(target.cores if is_alone else 1, cdiv(slots, most)))
     ranges, step = cdiv(slots, width), 32 * warps * BATCH
-    # The programs' tables take less room than the items do.
-    wanted = 1 if is_alone else max(1, min(8 * target.cores // ranges, items // slots))
+    # The programs' tables are fewer items than the updates, and with their marks fit the workspace.
+    room = (SPARE_BYTES + BYTES_PER_INDEX * scatter.at.count) // (neutral.dtype.itemsize + 1)
+    wanted = 1 if is_alone else max(1, min(8 * target.cores // ranges, min(items, room) // slots))
     length = cdiv(cdiv(items, wanted), step) * step
     parts = cdiv(items, length)
     is_marked = scatter.base is not None or not scatter.combiner.rounds
