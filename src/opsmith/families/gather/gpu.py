@@ -21,6 +21,8 @@ from opsmith.families.shared.target import Target
 
 # A row up to this size fits in a GPU program's shared memory, with room for other programs.
 STAGED_BYTES = 1 << 15
+# Picks from a row that repay the start of its program; twice as many if all rows share the points.
+FEWEST_STAGED = 512
 STRIP_BYTES = 256  # narrower strips are slow to write
 # Rows of these sizes are copied range by range. Fewer ranges gain little, and more cost too much
 # where the ids are skewed or sorted.
@@ -92,6 +94,7 @@ def tile(problem: Gather, shape: Shape, strides: list[Shape], target: Target) ->
         and len(shape) == 2
         and (source_strides[1], index_strides[1]) == (0, 1)
         and 512 <= length <= min(4 * columns, STAGED_BYTES // out.dtype.itemsize)
+        and columns >= FEWEST_STAGED * (1 if index_strides[0] else 2)
         and shape[0] >= 2 * target.cores
     ):
         size = power_of_two(length)

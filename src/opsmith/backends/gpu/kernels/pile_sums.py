@@ -76,13 +76,14 @@ def send(out: Block, sums: Block, columns: Block, neutral: Block, MERGE: Const) 
     subnormals, which only a tiny total can notice, and that one takes the long way.
     """
     kept: Block = ()
+    nothing = tl.abs(neutral) * -1.0  # only -0.0 leaves every total its sign
     for b in tl.static_range(len(sums)):
         place, mask, total = sums[b]
         goals = pointers_to(out, place, columns)
         if total.dtype == tl.float32:
             is_tiny = mask & (tl.abs(total) < TINY)
             kept, mask = kept + ((goals, is_tiny, tl.load(goals, is_tiny), total),), mask ^ is_tiny
-        tl.atomic_add(goals, MERGE(tl.abs(neutral) * -1.0, total), mask, sem="relaxed")
+        tl.atomic_add(goals, MERGE(nothing, total), mask, sem="relaxed")
     for b in tl.static_range(len(kept)):
         goals, is_tiny, held, total = kept[b]
         tl.store(goals, MERGE(held, total), is_tiny)

@@ -53,7 +53,7 @@ def per_thread(scatter: Scatter) -> int:
 
 
 def per_move(scatter: Scatter) -> int:
-    """The same, or 1 unless the rows of both the output and the updates start whole vectors."""
+    """`per_thread` if the rows of both the output and the updates are whole vectors, else 1."""
     for view, row, sizes, steps in map(scatter.rows, (scatter.out, scatter.updates)):
         if not (view.aligned and isinstance(row, Multiple) and not sizes and steps == (Fixed(1),)):
             return 1

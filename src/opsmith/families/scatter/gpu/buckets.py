@@ -33,7 +33,7 @@ def divided(size: int, wanted: int, target: Target) -> tuple[int, int]:
     return buckets, cdiv(size, buckets << GROUP_BITS) << GROUP_BITS
 
 
-def laid_out(
+def layout_of(
     items: int, buckets: int, width: int, cells: int, is_hashed: bool, target: Target
 ) -> Layout:
     chunk = min(max(SHORTEST_CHUNK, power_of_two(cdiv(items, target.cores))), USUAL_CHUNK)
@@ -99,7 +99,9 @@ def layout_for_sums(scatter: Scatter, target: Target) -> Layout | None:
     # In place, the slots without updates need no visit.
     is_sparse = scatter.is_in_place and width > max(2 * THREADS, 6 * items // buckets)
     is_hashed = width > cells or is_sparse
-    sizes = laid_out(items, buckets, width, HASHED_CELLS if is_hashed else cells, is_hashed, target)
+    sizes = layout_of(
+        items, buckets, width, HASHED_CELLS if is_hashed else cells, is_hashed, target
+    )
     workspace = items * (word + (4 if is_hashed else 2) + 4 * buckets / sizes.chunk)
     fits = buckets <= MOST_BUCKETS and workspace <= BYTES_PER_INDEX * scatter.at.count + SPARE_BYTES
     return sizes if fits and target.has_room and max(items, size) <= 1 << 30 else None
@@ -124,12 +126,9 @@ def by_summing(scatter: Scatter, sizes: Layout, target: Target) -> Launches:
         yield from scatter.prefill(target)
     if carries:
         yield from scatter.at.check(target, only_checked=True)
-    slots, terms = (
-        View.new([items], signed(4 if is_hashed else 2)),
-        View.new([items], neutral.dtype),
-    )
-    own = {"inner": items_of(scatter)["inner"], "neutral": neutral, "carries": carries}
-    own["CHUNKS"] = THREADS
+    slots = View.new([items], signed(4 if is_hashed else 2))
+    terms, inner = View.new([items], neutral.dtype), items_of(scatter)["inner"]
+    own = {"inner": inner, "neutral": neutral, "carries": carries, "CHUNKS": THREADS}
     adding = {"out": carries and scatter.rows(scatter.out), "MERGE": carries and scatter.merge}
     shares = yield from deal(scatter, sizes, slots, terms, target, **own, **adding)
     is_short = sizes.chunk < USUAL_CHUNK if is_hashed else sizes.width <= THREADS

@@ -23,6 +23,7 @@ DEALT_WARPS = 16
 # In the shared memory of a bucket's program.
 CELLS, CARRIED_CELLS, HASHED_CELLS = 32 << 10, 24 << 10, 16 << 10
 BLOCK = 256
+CACHED_CLAIMS = 1 << 21  # more take several times as long each
 STRIP_ROWS, STRIP = 512, 2  # the tile for a transposed output
 
 
@@ -79,7 +80,8 @@ def layout(scatter: Scatter, target: Target) -> Layout | None:
     size, loads = scatter.inner * scatter.out.dtype.itemsize, scatter.inner // per_move(scatter)
     # Beside many wide rows the claims cost little, and their writing is spread more evenly.
     is_long = count * max(size, 4 * loads) > target.cores << 16
-    if not target.has_room or (loads > 8 and is_long):
+    is_cheap = count <= CACHED_CLAIMS or size > 128
+    if not target.has_room or (loads > 8 and is_long and is_cheap):
         return None
     # Dealing single items along with their points beats fetching them afterwards, one by one.
     is_single = scatter.inner == 1 and size <= 4
@@ -90,9 +92,8 @@ def layout(scatter: Scatter, target: Target) -> Layout | None:
     else:
         cells = CARRIED_CELLS if has_terms else CELLS
         wanted = min(cdiv(places, cells), buckets.MOST_BUCKETS)
-    sizes = buckets.laid_out(
-        count, *buckets.divided(places, wanted, target), cells, is_hashed, target
-    )
+    number, slots = buckets.divided(places, wanted, target)
+    sizes = buckets.layout_of(count, number, slots, cells, is_hashed, target)
     # A slot and a place in a chunk share a word.
     fits = sizes.width * sizes.chunk <= 1 << 31 and count <= 1 << 28
     return Layout(sizes, has_terms) if fits and sizes.buckets <= buckets.MOST_BUCKETS else None

@@ -26,6 +26,7 @@ MOST_PER_PLACE = 512  # on average; fewer places would leave programs idle
 MOST_PILED = 1 << 19  # points
 # A sort would read transposed narrow rows all over memory, where piles take them in turns.
 MOST_TRANSPOSED, NARROW = 1 << 22, 8
+MOST_SPARSE = 1 << 21  # of narrow rows that are sent, where a sort would need many passes
 DEALING_LANES = 8  # to a row; with more, a busy place has too few rows in flight
 
 SIFTING_THREADS, SIFTING_LANES = 512, 32
@@ -38,8 +39,8 @@ def bucket_bits(target: Target) -> int:
     return min(BITS, target.cores.bit_length())
 
 
-def tile_of(scatter: Scatter, threads: int, lanes: int) -> dict[str, Any]:
-    """For a program that adds pieces of a pile side by side, with at most `lanes` to each."""
+def program_for(scatter: Scatter, threads: int, lanes: int) -> dict[str, Any]:
+    """It adds pieces of a pile side by side, with at most `lanes` threads to each."""
     columns = columns_of(scatter, lanes * per_move(scatter))
     pieces = threads * per_move(scatter) // columns["COLUMNS"]
     return {"warps": threads // 32, "THREADS": threads, "PIECES": pieces, **columns}
@@ -80,6 +81,8 @@ def room_for_sums(scatter: Scatter) -> int | None:
 def suit(scatter: Scatter, target: Target) -> bool:
     count = scatter.at.count
     fits = count <= MOST_PILED and scatter.updates.size <= target.cores << 17
+    if 3 <= scatter.inner <= NARROW and per_move(scatter) == 1 and scatter.at.places > 4 * count:
+        fits = count <= MOST_SPARSE
     if is_transposed(scatter, scatter.updates):
         fits = count <= MOST_TRANSPOSED and scatter.inner <= NARROW
     return (
@@ -108,7 +111,7 @@ def by_piling(scatter: Scatter, target: Target) -> Launches:
     # Strips of a chunk give idle cores a part in summing its stretches.
     spare = max(1, target.cores // chunks)
     lanes = power_of_two(cdiv(scatter.inner, spare * per_move(scatter)))
-    tile = tile_of(scatter, THREADS, max(DEALING_LANES, lanes))
+    tile = program_for(scatter, THREADS, max(DEALING_LANES, lanes))
     yield from scatter.prefill(target)
     points = yield from scatter.at.listed(target)
     grid = chunks * cdiv(scatter.inner, tile["COLUMNS"])
@@ -128,7 +131,7 @@ def by_piling(scatter: Scatter, target: Target) -> Launches:
         CHUNK_BITS=CHUNK_BITS,
         ITEMS=items,
         BATCH=BATCH,
-        **tile_of(scatter, THREADS, THREADS),
+        **program_for(scatter, THREADS, THREADS),
         **adding(scatter),
         **shared,
     )
@@ -148,7 +151,7 @@ def can_sift(scatter: Scatter, target: Target) -> bool:
 
 
 def by_sifting(scatter: Scatter, target: Target) -> Launches:
-    tile = tile_of(scatter, SIFTING_THREADS, SIFTING_LANES)
+    tile = program_for(scatter, SIFTING_THREADS, SIFTING_LANES)
     strips = cdiv(scatter.inner, tile["COLUMNS"])
     bits = max(1, target.cores // strips).bit_length() - 1
     yield from scatter.prefill(target)

@@ -119,17 +119,17 @@ def walking(scatter: Scatter, count: int, target: Target) -> tuple[int, dict[str
     loaded = per_thread(scatter)
     warps = 4 if loaded == vector else 1
     columns = columns_of(scatter, 32 * vector)
+    partial_bytes = 2 * scatter.inner * scatter.neutral(target).dtype.itemsize
+    most_chunks = max(1, (SPARE_BYTES + SPARE_PER_POINT * scatter.at.count) // partial_bytes)
     if by_strips := count == scatter.at.count and is_transposed(scatter, scatter.updates):
-        # The columns of which a few strips stay cached together.
-        cached = power_of_two(CACHED_BYTES // (count * scatter.out.dtype.itemsize)) // 4
+        # The strips of all running programs must fit the cache. With few chunks they are many.
+        strips = 4 * cdiv(2 * target.cores, most_chunks)
+        cached = power_of_two(CACHED_BYTES // (strips * count * scatter.out.dtype.itemsize))
         warps, columns = 4, columns_of(scatter, min(max(2 * loaded, cached), 32 * loaded))
     pieces = max(1, 32 * warps * loaded // columns["COLUMNS"])
     # Enough pieces to fill the GPU a few times over; more would only add partial results.
     length = min(1024, power_of_two(count * scatter.inner // (vector * target.cores * 1024)))
-    partial_bytes = 2 * scatter.inner * scatter.neutral(target).dtype.itemsize
-    most_chunks = max(1, (SPARE_BYTES + SPARE_PER_POINT * scatter.at.count) // partial_bytes)
-    # In short pieces, the strips of all running programs fit the cache together.
-    length = BATCH if by_strips else max(2 * BATCH, length)
+    length = BATCH if by_strips else max(2 * BATCH, length)  # so that few strips run at once
     length = max(length, cdiv(count, most_chunks * pieces * BATCH) * BATCH)
     sizes = {"warps": warps, "length": length, "PIECES": pieces, "BATCH": BATCH, **columns}
     sizes["chunks"] = cdiv(count, pieces * length) if by_strips else None
